@@ -1,0 +1,24 @@
+"""Compile every module that starts with a `# cython:` directive line."""
+
+from pathlib import Path
+
+from Cython.Build import cythonize
+from setuptools import Extension, setup
+
+SOURCE = Path("src")
+DIRECTIVES = {"language_level": 3, "auto_pickle": False, "cdivision": True}
+
+extensions = [
+    Extension(
+        ".".join(path.relative_to(SOURCE).with_suffix("").parts),
+        [str(path)],
+        include_dirs=[str(SOURCE / "everycall" / "recorder")],
+        extra_compile_args=["-O2", "-g0"],
+    )
+    for path in sorted(SOURCE.rglob("*.py"))
+    if path.read_bytes().startswith(b"# cython:")
+]
+setup(
+    ext_modules=cythonize(extensions, build_dir="build/c", include_path=[str(SOURCE)], compiler_directives=DIRECTIVES),
+    options={"build_ext": {"parallel": True}},
+)

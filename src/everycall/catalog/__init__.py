@@ -1,0 +1,1 @@
+"""Every SQL relation, declared once, and how facts become its rows."""

@@ -1,0 +1,41 @@
+"""The `everycall` command. Each subcommand is a module with `configure(parser)` and `main(arguments)`."""
+
+import argparse
+import importlib
+import signal
+import sys
+
+from everycall import __version__
+from everycall.errors import EverycallError
+
+COMMANDS = {
+    "run": "record a script, a module or a command",
+    "runs": "list recent runs",
+    "show": "print one run's call tree and errors",
+    "query": "answer a SQL query",
+    "dump": "ask live processes to save their tape now",
+    "verify": "check every file of the store",
+}
+INTERRUPTED = 128 + signal.SIGINT
+
+
+def main() -> int:
+    parser = argparse.ArgumentParser(prog="everycall", description="Record a Python program and query it in SQL.")
+    parser.add_argument("--version", action="version", version=f"everycall {__version__}")
+    subparsers = parser.add_subparsers(dest="subcommand", metavar="COMMAND", required=True)
+    for name, summary in COMMANDS.items():
+        subparser = subparsers.add_parser(name, help=summary, formatter_class=argparse.RawDescriptionHelpFormatter)
+        # Only the chosen command is imported, so `run` never pays for the query engine.
+        if sys.argv[1:2] == [name]:
+            command = importlib.import_module(f"{__name__}.{name}")
+            subparser.description = command.__doc__
+            command.configure(subparser)
+    arguments = parser.parse_args()
+    signal.signal(signal.SIGPIPE, signal.SIG_DFL)
+    try:
+        return int(command.main(arguments))
+    except EverycallError as error:
+        print(f"everycall: {error}", file=sys.stderr)
+        return error.exit_code
+    except KeyboardInterrupt:
+        return INTERRUPTED

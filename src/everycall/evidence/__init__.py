@@ -1,0 +1,1 @@
+"""What writers and readers share: the fact types, the value encoding and the file format."""

@@ -1,0 +1,1 @@
+"""What the recorder knows of HTTP clients, model providers and frameworks."""

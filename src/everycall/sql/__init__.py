@@ -1,0 +1,1 @@
+"""The query pipeline: check, rewrite, load values, execute, report the outcome."""

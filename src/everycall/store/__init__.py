@@ -1,0 +1,1 @@
+"""The store directory: reading, indexing, retention and erasure."""

@@ -1,0 +1,22 @@
+import pytest
+from project import Project
+
+
+@pytest.fixture
+def project(tmp_path):
+    """An empty project folder. A fault inside the recorder fails the test."""
+    project = Project(tmp_path)
+    yield project
+    project.close()
+
+
+@pytest.fixture
+def record(project):
+    """Record a small program and return its project."""
+
+    def record(source, exit_code=0, **settings):
+        project.set(**settings)
+        project.record(source, exit_code)
+        return project
+
+    return record
