@@ -1,0 +1,155 @@
+"""The JSON form of a captured value, and how it is put together from stored nodes.
+
+A value is compact UTF-8 JSON with keys in their original order. Integers of any size are plain numbers; tuples
+and sets are lists; records are objects; dates, times, UUIDs and paths are their ISO or usual text. The rest is
+an object whose first key is a tag:
+
+    {"$float": "NaN"}                    also "Infinity" and "-Infinity"
+    {"$decimal": "1.10"}                 {"$int": "0x1f..."} for an integer past 4,000 digits
+    {"$timedelta": 1.5}                  seconds; {"$complex": [1.0, 2.0]}; {"$fraction": [1, 3]}
+    {"$utf8": "text"}                    bytes that are text; other bytes are {"$bytes": "<base64>"}
+    {"$surrogates": "a\\\\ud800"}          text with lone surrogates, written as Python escapes
+    {"$map": [[key, value], ...]}        a dict with a key that is not text
+    {"$opaque": "Client"}                an unopened object; an array adds "shape"
+
+Markers stand where something is missing, and `marker_in` finds them without parsing:
+
+    {"$unavailable": "<state>"}          a whole part; a reference to an enclosing part adds "cycle": levels up
+    {"$redacted": "key [redacted]"}      a string with a part removed: it prints as that text, and can be searched
+    {"$truncated": "ab[truncated]", "length": 9000}      likewise, for a string that was cut
+    "$more": {"$unavailable": ...}       an object's last entry: it had more keys, so a missing key is unknown
+    {"$more": {"$unavailable": ...}}     a list's last item: it had more, so its length and later items are unknown
+
+A plain string is always the user's own text, whatever it looks like. A user's key that is a tag, with any number
+of leading `$`, gets one more (`stored_key`); `$ref`, `$schema` and other keys are unchanged.
+
+A node is a piece of that JSON text in which the byte `REFERENCE` and a cid stand for another node's text.
+"""
+
+from collections.abc import Callable, Iterable, Mapping
+from typing import Any
+
+import msgspec
+
+REFERENCE = 1
+CID_SIZE = 16
+TAGS = frozenset(
+    "$" + name
+    for group in (
+        ("float", "decimal", "int", "timedelta", "complex", "fraction", "utf8", "bytes", "surrogates", "map"),
+        ("opaque", "unavailable", "redacted", "truncated", "more"),
+    )
+    for name in group
+)
+# Far above anything the recorder writes: they only stop a crafted store from exhausting the reader.
+MAX_LEVELS = 256
+MAX_ASSEMBLED_SIZE = 256 << 20
+
+LoadNodes = Callable[[list[bytes]], Mapping[bytes, bytes | str]]
+
+parse: Callable[[bytes], Any] = msgspec.json.Decoder().decode
+
+
+def stored_key(key: str) -> str:
+    """The key under which a user's `key` is found in the JSON form."""
+    return "$" + key if key.startswith("$") and "$" + key.lstrip("$") in TAGS else key
+
+
+def marker_in(text: bytes) -> str | None:
+    """The state of a marker anywhere in this compact JSON text, or None if all of it is known."""
+    # Inside a string a quote is escaped, so these bytes can only be the start of an object.
+    if b'{"$' not in text:
+        return None
+    _, found, rest = text.partition(b'{"$unavailable":"')
+    if found:
+        return rest[: rest.index(b'"')].decode()
+    if b'{"$truncated":' in text:
+        return "truncated"
+    return "redacted" if b'{"$redacted":' in text else None
+
+
+def children(node: bytes) -> list[bytes]:
+    """The cids that a node refers to."""
+    return _split(node)[1::2]
+
+
+def assemble(cids: Iterable[bytes], load_nodes: LoadNodes) -> dict[bytes, bytes | str]:
+    """Each value's JSON text (bytes), or the state (str) that says why it is unavailable.
+
+    `load_nodes` is called once for each level of nesting, and gives a node or the reason for its absence.
+    """
+    roots = list(dict.fromkeys(cids))
+    nodes: dict[bytes, bytes | str] = {}
+    branches: dict[bytes, list[bytes]] = {}
+    wanted = roots
+    for _ in range(MAX_LEVELS):
+        if not wanted:
+            break
+        loaded = load_nodes(wanted)
+        below: list[bytes] = []
+        for cid in wanted:
+            node = nodes[cid] = loaded.get(cid, "lost")
+            if isinstance(node, bytes) and REFERENCE in node:
+                pieces = branches[cid] = _split(node)
+                below += pieces[1::2]
+        wanted = [cid for cid in dict.fromkeys(below) if cid not in nodes]
+    if not branches:
+        return nodes
+    splicer = _Splicer(nodes, branches)
+    return {cid: splicer.value(cid) if cid in branches else nodes[cid] for cid in roots}
+
+
+def _split(node: bytes) -> list[bytes]:
+    """Text, cid, text, ..., text."""
+    pieces = []
+    start = 0
+    while (at := node.find(REFERENCE, start)) >= 0:
+        pieces.append(node[start:at])
+        start = at + 1 + CID_SIZE
+        pieces.append(node[at + 1 : start])
+    pieces.append(node[start:])
+    return pieces
+
+
+class _Unavailable(Exception):
+    pass
+
+
+class _Splicer:
+    """Replaces references by their text, expanding each shared node once."""
+
+    def __init__(self, nodes: dict[bytes, bytes | str], branches: dict[bytes, list[bytes]]) -> None:
+        self.nodes = nodes
+        self.branches = branches
+        self.room = 0
+
+    def value(self, cid: bytes) -> bytes | str:
+        self.room = 4 * MAX_ASSEMBLED_SIZE
+        try:
+            return self.text(cid, 0)
+        except _Unavailable as reason:
+            return str(reason)
+
+    def text(self, cid: bytes, level: int) -> bytes:
+        pieces = self.branches.pop(cid, None)
+        if pieces is not None:
+            # This stands if the node turns out to contain itself, or to be past a limit.
+            self.nodes[cid] = "corrupt"
+            if level < MAX_LEVELS:
+                self.expand(cid, pieces, level)
+        node = self.nodes.get(cid, "corrupt")
+        if isinstance(node, str):
+            raise _Unavailable(node)
+        return node
+
+    def expand(self, cid: bytes, pieces: list[bytes], level: int) -> None:
+        try:
+            for index in range(1, len(pieces), 2):
+                pieces[index] = self.text(pieces[index], level + 1)
+        except _Unavailable as reason:
+            self.nodes[cid] = str(reason)
+            return
+        size = sum(map(len, pieces))
+        self.room -= size
+        if size <= MAX_ASSEMBLED_SIZE and self.room >= 0:
+            self.nodes[cid] = b"".join(pieces)
