@@ -1,0 +1,35 @@
+# Each target makes its environment and compiles what changed. PYTHON=/path/to/python picks the interpreter.
+VENV ?= .venv
+COMPILED := $(shell find src -name '*.pxd' -o -name '*.h'; grep -rl --include='*.py' '^. cython:' src)
+IN_VENV := PATH="$(CURDIR)/$(VENV)/bin:$$PATH"
+
+.PHONY: demo test test-recorder bench lint
+.PRECIOUS: $(VENV)/group-%
+.NOTPARALLEL:
+
+demo: $(VENV)/group-demo $(VENV)/compiled
+	@$(IN_VENV) examples/demo.sh
+
+test: $(VENV)/group-dev $(VENV)/compiled
+	$(VENV)/bin/pytest -n auto
+
+test-recorder: $(VENV)/group-recorder-tests $(VENV)/compiled
+	$(VENV)/bin/pytest -n auto tests/recorder
+
+bench: $(VENV)/group-bench $(VENV)/compiled
+	@$(IN_VENV) python benchmarks/all.py
+
+lint: $(VENV)/group-dev
+	$(VENV)/bin/ruff format --check
+	$(VENV)/bin/ruff check
+	$(VENV)/bin/mypy
+	$(VENV)/bin/lint-imports --no-cache
+
+$(VENV)/group-%: pyproject.toml
+	@echo "Installing everycall and the $* group into $(VENV)"
+	@scripts/make_environment.sh $(VENV) $*
+	@touch $@
+
+$(VENV)/compiled: setup.py $(COMPILED)
+	@$(VENV)/bin/python setup.py --quiet build_ext --inplace >/dev/null
+	@touch $@

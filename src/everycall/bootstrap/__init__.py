@@ -1,0 +1,1 @@
+"""How recording starts inside a program. `path/` goes on PYTHONPATH, so it holds nothing but sitecustomize."""

@@ -1,0 +1,39 @@
+"""Start recording in each Python that `everycall run` starts, which finds this folder on PYTHONPATH.
+
+The program's children load it too, under any version of Python, so the syntax is old and plain.
+"""
+
+import os
+import sys
+
+folder = os.path.dirname(__file__)
+sys.path[:] = [entry for entry in sys.path if entry != folder]
+sys.path_importer_cache.pop(folder, None)
+this_module = sys.modules.pop("sitecustomize")
+
+# The parent counts for wrappers that are not Python, such as `uv run` and shell scripts.
+launched = os.environ.pop("_EVERYCALL_LAUNCHED", None) in (str(os.getpid()), str(os.getppid()))
+arguments = getattr(sys, "orig_argv", [])
+is_plumbing = any(argument.startswith("from multiprocessing.resource_tracker ") for argument in arguments)
+
+try:
+    # With no other sitecustomize this raises the ImportError that `site` expects and ignores.
+    __import__("sitecustomize")
+finally:
+    try:
+        if tuple(sys.version_info) < (3, 12):
+            raise ImportError("it is older than 3.12")
+        from everycall.bootstrap.launched import start
+    except ImportError as error:
+        if launched:
+            sys.stderr.write(
+                "everycall: not recording, because "
+                + sys.executable
+                + " cannot import everycall ("
+                + str(error)
+                + "). "
+                "Install everycall in the program's own environment, on Python 3.12 or newer.\n"
+            )
+    else:
+        if not is_plumbing:
+            start(launched)
