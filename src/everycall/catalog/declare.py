@@ -1,0 +1,116 @@
+"""How a relation is declared, and how its declaration becomes a SELECT.
+
+In a declaration's SQL, `$Name` is the table of a fact or of a `supplied` row type, and `$name` is another relation.
+"""
+
+import re
+from collections.abc import Callable, Collection, Mapping
+from typing import NamedTuple
+
+_WORD = re.compile(r"\w+")
+_REFERENCE = re.compile(r"\$(\w+)")
+VALUE_TYPE = "VALUE"
+
+
+class Column(NamedTuple):
+    name: str
+    type: str
+    nullable: bool
+    meaning: str
+    sql: str
+    hidden: bool = False
+    # Set on a value column only. It has no SQL: its content is loaded by `cid_column` when a query needs it.
+    state_column: str | None = None
+    cid_column: str | None = None
+
+    @property
+    def is_value(self) -> bool:
+        return self.cid_column is not None
+
+
+class Relation(NamedTuple):
+    name: str
+    grain: str
+    source: str
+    columns: tuple[Column, ...]
+    # LEFT JOINs that match at most one row, by alias. DuckDB would run them even when no column of theirs is read.
+    lookups: Mapping[str, str] = {}
+    # What follows the joins: WHERE, GROUP BY or ORDER BY.
+    rest: str = ""
+    other_names: tuple[str, ...] = ()
+    internal: bool = False
+
+    @property
+    def aliases(self) -> tuple[str, ...]:
+        return (*self.other_names, *(f"{name}_v1" for name in (self.name, *self.other_names)))
+
+    def column(self, name: str) -> Column:
+        return next(column for column in self.columns if column.name == name)
+
+    def like(self, name: str, sql: str | None = None, *, named: str | None = None) -> Column:
+        """A column of another relation that means the same as this one's."""
+        return self.column(name)._replace(name=named or name, sql=sql or f'"{name}"')
+
+    def select(self, table: Callable[[str, Collection[str]], str], wanted: Collection[str] | None = None) -> str:
+        """The relation's rows, with at least the `wanted` columns. `table(name, columns)` gives SQL for a `$name`."""
+        stored = [column for column in self.columns if not column.is_value]
+        used = " ".join([self.rest, *(column.sql for column in stored if wanted is None or column.name in wanted)])
+        joins: list[str] = []
+        skipped = []
+        for alias, join in reversed(list(self.lookups.items())):
+            if re.search(rf"\b{alias}\.", " ".join([used, *joins])):
+                joins.insert(0, f"LEFT JOIN {join}")
+            else:
+                skipped.append(alias)
+        outputs = ", ".join(
+            f'CAST({column.sql} AS {column.type}) AS "{column.name}"'
+            for column in stored
+            if not any(re.search(rf"\b{alias}\.", column.sql) for alias in skipped)
+        )
+        words = set(_WORD.findall(" ".join([used, self.source, *joins])))
+        text = f"SELECT {outputs} FROM {self.source} {' '.join(joins)} {self.rest}"
+        return _REFERENCE.sub(lambda match: table(match[1], words), text)
+
+
+def column(name: str, type: str, meaning: str, sql: str | None = None) -> Column:
+    """A type that ends in `?` is nullable. With no `sql`, the column is the source's field of the same name."""
+    return Column(name, type.removesuffix("?"), type.endswith("?"), meaning, sql or f'"{name}"')
+
+
+def instant(name: str, meaning: str, nanoseconds: str | None = None, *, nullable: bool = False) -> Column:
+    return Column(name, "TIMESTAMPTZ", nullable, meaning, f"make_timestamptz(({nanoseconds or name}) // 1000)")
+
+
+def value(
+    name: str, meaning: str, role: str | None = None, *, show_state: bool = True, show_cid: bool = False
+) -> tuple[Column, Column, Column]:
+    """A value column after its state and cid columns. `role` is the fact's name for it."""
+    role = role or name
+    state, cid = f"{name}_state", f"{name}_cid"
+    return (
+        Column(state, "VARCHAR", False, f"Whether `{name}` can be read, or why not.", f"{role}_state", not show_state),
+        Column(cid, "VARCHAR", True, f"The hash of `{name}`.", content_id(f"{role}_cid"), not show_cid),
+        Column(name, VALUE_TYPE, True, meaning, "", state_column=state, cid_column=cid),
+    )
+
+
+def content_id(cid: str) -> str:
+    return f"'v' || lower(hex({cid}))"
+
+
+def session_of(run_id: str) -> str:
+    return f"right({run_id}, 16)"
+
+
+def hashed_id(prefix: str, number: str) -> str:
+    """The text id of something that has one number in every process of a revision."""
+    return f"'{prefix}-' || lower(hex({number}))"
+
+
+def numbered_id(prefix: str, number: str, run_id: str = "run_id") -> str:
+    """The text id of something that is numbered within its process."""
+    return f"'{prefix}-' || {number} || '-' || {session_of(run_id)}"
+
+
+def thread_id(number: str, run_id: str = "run_id") -> str:
+    return f"CASE WHEN {number} = 0 THEN {run_id} ELSE {numbered_id('thread', number, run_id)} END"

@@ -1,0 +1,1 @@
+"""The declarations of the relations, one module for each group."""

@@ -1,0 +1,114 @@
+"""Single model requests, tool calls, retrievals and feedback."""
+
+from everycall.catalog.declare import Relation, column, instant, numbered_id, value
+from everycall.catalog.relations.complete import LLM_USAGE
+from everycall.catalog.relations.identity import NODE_ID, RUN_ID
+from everycall.catalog.relations.retained import CALL_ID
+from everycall.catalog.relations.runs import TOKEN_COLUMNS
+
+MODEL_REQUEST_ID = column("model_request_id", "VARCHAR", "The attempt.", numbered_id("request", "model_request"))
+
+MODEL_REQUESTS = Relation(
+    "model_requests",
+    "One per attempt to reach a model. For totals use `llm_usage`, which stays exact when attempts are shed.",
+    "$ModelRequest",
+    (
+        RUN_ID,
+        MODEL_REQUEST_ID,
+        CALL_ID._replace(meaning="The LLM call: the nearest `@llm` function above it, else the nearest project call."),
+        NODE_ID,
+        column("step", "BIGINT", "Which of the LLM call's requests it is, from 1."),
+        column("attempt", "BIGINT", "Which attempt at that request it is, from 1."),
+        column("agent", "VARCHAR?", "The framework's agent or node name, or the `agent` tag."),
+        column(
+            "previous_model_request_id",
+            "VARCHAR?",
+            "The request that it continues, where the provider holds the history.",
+            "previous.id",
+        ),
+        LLM_USAGE.like("provider"),
+        column("operation", "VARCHAR", "`chat`, `embeddings` and so on."),
+        LLM_USAGE.like("model"),
+        column("response_model", "VARCHAR?", "The model that answered."),
+        column("client_library", "VARCHAR?", "The SDK and its version."),
+        column("prompt_version", "VARCHAR?", "The `prompt_version` tag."),
+        column("instructions_hash", "VARCHAR?", "A hash of the system prompt."),
+        column("tool_schema_version", "VARCHAR?", "A hash of the tools that were offered."),
+        column("streamed", "BOOLEAN", "Whether the answer was streamed."),
+        column("status", "VARCHAR", "`running`, `succeeded`, `provider_error`, `cancelled` or `abandoned`."),
+        column("http_status", "BIGINT?", "The status of the response."),
+        column("finish_reason", "VARCHAR?", "Why the model stopped, in the provider's word."),
+        instant("started_at", "When it was sent."),
+        column("duration_ns", "BIGINT?", "The time until the answer ended."),
+        column("first_token_ns", "BIGINT?", "The time until a stream's first content."),
+        *TOKEN_COLUMNS,
+        *value("request", "The body as it was sent."),
+        *value("response", "The answer in the provider's unstreamed shape, also for a stream."),
+    ),
+    {
+        "previous": f"""(
+            SELECT provider AS of_provider, response_id AS answered, arg_min({MODEL_REQUEST_ID.sql}, started_at) AS id
+            FROM $ModelRequest WHERE response_id IS NOT NULL GROUP BY 1, 2
+        ) AS previous ON previous.of_provider = provider AND previous.answered = previous_response_id"""
+    },
+)
+
+TOOL_CALLS = Relation(
+    "tool_calls",
+    "One per tool call that a model asked for, or call of a `@tool` function.",
+    "$ToolCall",
+    (
+        RUN_ID,
+        MODEL_REQUEST_ID._replace(nullable=True, meaning="The attempt whose answer asked for it."),
+        column("tool_call_id", "VARCHAR?", "The provider's id for it."),
+        column("name", "VARCHAR", "The tool's name."),
+        CALL_ID._replace(nullable=True, meaning="The project's call that carried it out, when linked."),
+        column("status", "VARCHAR", "`requested`, `answered` (a result went to the model), `succeeded` or `failed`."),
+        column("error_type", "VARCHAR?", "The type of the linked call's error."),
+        instant("started_at", "When it was asked for or started."),
+        column("duration_ns", "BIGINT?", "How long it took."),
+        *value("args", "Its arguments, as the model gave them."),
+        *value("result", "Its result, as the model was sent it."),
+    ),
+)
+
+RETRIEVALS = Relation(
+    "retrievals",
+    "One per call of `retrieved()`.",
+    "$Retrieval",
+    (
+        RUN_ID,
+        CALL_ID._replace(meaning="The call that retrieved."),
+        column("chunk_ids", "VARCHAR[]", "The ids of what was found."),
+        column("scores", "DOUBLE[]?", "Their scores."),
+        column("corpus_version", "VARCHAR?", "The version of the corpus."),
+        column("embedding_version", "VARCHAR?", "The version of the embeddings."),
+        column("tokens", "BIGINT?", "The tokens of context that it gave."),
+        instant("started_at", "When the call started."),
+        column("duration_ns", "BIGINT?", "How long it took."),
+    ),
+)
+
+FEEDBACK = Relation(
+    "feedback",
+    "One per piece of feedback. It is only ever added to; of two with one id, the first counts.",
+    "$Feedback",
+    (
+        column("feedback_id", "VARCHAR", "The feedback."),
+        RUN_ID,
+        column("name", "VARCHAR", "Who rated: `user`, or an evaluation's name."),
+        column("rating", "DOUBLE", "From -1 to 1."),
+        instant("run_started_at", "When the run started, if it is in the store.", "run.began", nullable=True),
+        instant("received_at", "When it was recorded."),
+        column(
+            "late",
+            "BOOLEAN",
+            "Whether it came more than `feedback_window` after the run's start.",
+            "coalesce(received_at - run.began > (SELECT feedback_window FROM $Reading), false)",
+        ),
+        *value("comment", "The comment."),
+    ),
+    {"run": "(SELECT run_id AS id, started_at AS began FROM $Run) AS run ON run.id = run_id"},
+)
+
+RELATIONS = (MODEL_REQUESTS, TOOL_CALLS, RETRIEVALS, FEEDBACK)

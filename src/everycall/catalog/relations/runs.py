@@ -1,0 +1,139 @@
+"""The anchor relation, `runs`, and the states that say how far a run's evidence can be trusted."""
+
+from everycall.catalog.declare import Column, Relation, column, instant, session_of, value
+from everycall.catalog.relations.identity import REVISION_ID, RUN_ID
+
+_OPEN = "(status IN ('running', 'abandoned') OR open_calls > 0)"
+_PENDING = f"({_OPEN} AND alive)"
+_DAMAGED = "damaged.session_id IS NOT NULL"
+_STRUCTURE = f"""CASE
+    WHEN records_lost > 0 AND total_calls = 0 THEN 'lost'
+    WHEN records_lost > 0 OR {_DAMAGED} OR ({_OPEN} AND NOT alive) THEN 'incomplete'
+    WHEN {_OPEN} THEN 'pending'
+    ELSE 'complete' END"""
+_VALUES = f"""CASE
+    WHEN values_lost > 0 AND values_kept = 0 THEN 'lost'
+    WHEN values_lost > 0 OR ({_OPEN} AND NOT alive) THEN 'partial'
+    WHEN {_OPEN} THEN 'pending'
+    ELSE 'complete' END"""
+_EVIDENCE = f"""CASE
+    WHEN {_DAMAGED} THEN 'untrusted'
+    WHEN records_lost > 0 AND total_calls = 0 THEN 'unavailable'
+    WHEN records_lost > 0 OR values_lost > 0 OR ({_OPEN} AND NOT alive) THEN 'partial'
+    WHEN {_PENDING} THEN 'pending'
+    ELSE 'ready' END"""
+
+# A damaged content file shows on the values that it held, so only damaged structure counts against a run.
+DAMAGED_SESSION = {
+    "damaged": f"""(SELECT DISTINCT session_id FROM $Damage WHERE tier = 'structure') AS damaged
+                   ON damaged.session_id = {session_of("run_id")}"""
+}
+TOKEN_COLUMNS = (
+    column("input_tokens", "BIGINT?", "Input tokens, cached ones included. NULL when none were reported."),
+    column("output_tokens", "BIGINT?", "Output tokens, reasoning included."),
+    column("cached_input_tokens", "BIGINT?", "Input tokens that were read from the provider's cache."),
+    column("cache_write_tokens", "BIGINT?", "Input tokens that were written to the provider's cache."),
+    column("reasoning_tokens", "BIGINT?", "Output tokens spent on reasoning."),
+)
+USAGE_COVERAGE: tuple[Column, ...] = (
+    column("requests_without_usage", "BIGINT", "Requests that the token totals leave out, for want of a report."),
+    column(
+        "token_state",
+        "VARCHAR?",
+        "`available` when the last attempt of every request reported usage, else `partial` or `unavailable`. "
+        "NULL with no request.",
+        """CASE WHEN llm_calls = 0 THEN NULL
+                WHEN input_tokens IS NULL AND output_tokens IS NULL THEN 'unavailable'
+                WHEN requests_without_usage > 0 THEN 'partial' ELSE 'available' END""",
+    ),
+)
+
+RUNS = Relation(
+    "runs",
+    "One per run: a request, task, test, entrypoint call, `with run()` block, or a process's `main`.",
+    "$Run",
+    (
+        RUN_ID,
+        column("parent_run_id", "VARCHAR?", "The run that started this one."),
+        column("process_id", "VARCHAR", "The process, called `session_id` elsewhere.", session_of("run_id")),
+        column("kind", "VARCHAR", "`main`, `request`, `task`, `test` or `entrypoint`."),
+        REVISION_ID,
+        column("entry_function_id", "BIGINT?", "The function of the root call."),
+        column("entrypoint", "VARCHAR", "An fqn, a test id, a block's name, or a route such as `POST /chat/{id}`."),
+        instant("started_at", "When the root call started."),
+        instant(
+            "ended_at",
+            "When the root call ended.",
+            "CASE WHEN status NOT IN ('running', 'abandoned') THEN started_at + duration_ns END",
+            nullable=True,
+        ),
+        column("duration_ns", "BIGINT", "The root call's wall time; so far, if it has not ended."),
+        column("status", "VARCHAR", "`running`, `succeeded`, `failed`, `cancelled` or `abandoned`."),
+        column("error_type", "VARCHAR?", "The type of the error that failed it."),
+        column("http_status", "BIGINT?", "The status of a request's response."),
+        column("outcome", "VARCHAR?", "The label given to `outcome()`."),
+        column("outcome_version", "VARCHAR?", "The version of the outcome vocabulary."),
+        column("total_calls", "BIGINT", "Every call that started."),
+        column("total_errors", "BIGINT", "Calls that ended in an error, handled or not."),
+        column("total_cancelled", "BIGINT", "Calls that were cancelled."),
+        column("calls_retained", "BIGINT", "Calls kept in `retained_calls`."),
+        column("threads_total", "BIGINT", "Logical threads: tasks, threads and executor jobs."),
+        column("dumps_suppressed", "BIGINT", "Tape dumps that the rate limit held back."),
+        column("llm_calls", "BIGINT", "Model requests, retries excluded."),
+        column("retries", "BIGINT", "Attempts that repeated a failed one."),
+        column("tool_calls", "BIGINT", "Tool calls."),
+        *(tokens for tokens in TOKEN_COLUMNS if tokens.name != "cache_write_tokens"),
+        column("context_tokens", "BIGINT?", "Tokens of retrieved context, as given to `retrieved()`."),
+        column("retry_tokens", "BIGINT?", "Tokens spent on retries."),
+        *USAGE_COVERAGE,
+        column("tenant", "VARCHAR?", "The `tenant` tag."),
+        column("subject", "VARCHAR?", "The `subject` tag: the person whose data it holds."),
+        column("feature", "VARCHAR?", "The `feature` tag."),
+        column("request_id", "VARCHAR?", "The `request_id` tag."),
+        column("conversation_id", "VARCHAR?", "The `conversation_id` tag."),
+        column("service", "VARCHAR?", "The `service` setting."),
+        column("labels", "MAP(VARCHAR, VARCHAR)", "Every other tag.", "coalesce(labels, MAP {})"),
+        column("sampling_ratio", "DOUBLE", "The share of runs like this one that keep their content."),
+        *value("input", "The root call's arguments.", show_state=False),
+        *value("output", "The root call's result.", show_state=False),
+        column(
+            "structure_state",
+            "VARCHAR",
+            "Whether the counts are whole: `complete`, `pending`, `incomplete` or `lost`.",
+            _STRUCTURE,
+        ),
+        column(
+            "value_state",
+            "VARCHAR",
+            "Whether the values that policy promised were kept: `complete`, `pending`, `partial` or `lost`.",
+            _VALUES,
+        ),
+        column(
+            "integrity_state",
+            "VARCHAR",
+            "`intact`, `corrupt` when a structure file of its process is damaged, or `conflicting`.",
+            f"CASE WHEN {_DAMAGED} THEN 'corrupt' ELSE 'intact' END",
+        ),
+        column(
+            "projection_state",
+            "VARCHAR",
+            "`projected`, or `pending` while stored evidence is not yet queryable, which it always is locally.",
+            "'projected'",
+        ),
+        column(
+            "retention_state",
+            "VARCHAR",
+            "`full`, or `content_expired` once retention has removed its values.",
+            "CASE WHEN content_expired THEN 'content_expired' ELSE 'full' END",
+        ),
+        column(
+            "evidence_state",
+            "VARCHAR",
+            "The states in a word: `ready`, `pending`, `partial`, `unavailable` or `untrusted`.",
+            _EVIDENCE,
+        ),
+    ),
+    DAMAGED_SESSION,
+)
+
+RELATIONS = (RUNS,)

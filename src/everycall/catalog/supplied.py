@@ -1,0 +1,72 @@
+"""Rows that relations need beside the recorded facts. A source supplies them when a query asks."""
+
+import msgspec
+
+
+class LiveSession(msgspec.Struct):
+    session_id: str
+
+
+class ExpiredContent(msgspec.Struct):
+    """A content generation that retention removed."""
+
+    session_id: str
+    generation: int
+
+
+class ErasedRun(msgspec.Struct):
+    run_id: str
+
+
+class Damage(msgspec.Struct):
+    file: str
+    reason: str
+    session_id: str | None
+    found_at: int
+
+
+class StoreFile(msgspec.Struct):
+    name: str
+    tier: str
+    bytes: int
+    written_at: int
+
+
+class StoredDump(msgspec.Struct):
+    dump_id: str
+
+
+class TapeEvent(msgspec.Struct):
+    dump_id: str
+    revision_id: str
+    seq: int
+    at: int
+    call: int
+    node_id: int
+    thread: int
+    run_id: str
+    event: str
+    status: str | None
+
+
+class Price(msgspec.Struct):
+    """US dollars per million tokens, for requests in a period whose input size is in a range."""
+
+    provider: str
+    model: str
+    source: str
+    valid_from: int | None
+    valid_until: int | None
+    above_input_tokens: int | None
+    up_to_input_tokens: int | None
+    input: float
+    cached_input: float
+    cache_write: float
+    output: float
+
+
+class Reading(msgspec.Struct):
+    """One row: when the snapshot was taken, and the reader's `feedback_window` in nanoseconds."""
+
+    taken_at: int
+    feedback_window: int
