@@ -1,0 +1,149 @@
+"""Write a query's rows as they arrive, then its outcome."""
+
+import csv
+import shutil
+import sys
+import unicodedata
+from typing import Any
+
+from everycall.sql.cells import as_json, as_text, is_number
+from everycall.sql.outcome import Outcome, summarize
+
+type Rows = list[tuple[Any, ...]]
+
+GAP = "  "
+NARROWEST_CUT = 40
+WIDEST_PADDING = 120
+FORMULA_OPENERS = tuple("=+-@＝＋－＠")  # noqa: RUF001
+
+
+class Format:
+    def write(self, columns: list[str], rows: Rows) -> None:
+        raise NotImplementedError
+
+    def end(self, outcome: Outcome) -> None:
+        sys.stdout.flush()
+        failed = outcome["resultState"] == "failed"
+        text = "everycall: {message} {remedy}".format_map(outcome["error"]) if failed else summarize(outcome)
+        print(printable(text), file=sys.stderr)
+
+
+class Json(Format):
+    OPENING = '{"version":"v1","rows":['
+
+    def __init__(self) -> None:
+        self._lead = self.OPENING
+
+    def write(self, columns: list[str], rows: Rows) -> None:
+        if rows:
+            sys.stdout.write(self._lead + "\n" + ",\n".join(_objects(columns, rows)))
+            self._lead = ","
+
+    def end(self, outcome: Outcome) -> None:
+        print(f'{self._lead.removesuffix(",")}\n],"queryOutcome":{as_json(outcome)}}}')
+
+
+class JsonLines(Format):
+    def write(self, columns: list[str], rows: Rows) -> None:
+        sys.stdout.write("".join(line + "\n" for line in _objects(columns, rows)))
+
+    def end(self, outcome: Outcome) -> None:
+        print(as_json({"queryOutcome": outcome}))
+
+
+def _objects(columns: list[str], rows: Rows) -> list[str]:
+    return [as_json(dict(zip(columns, row, strict=True))) for row in rows]
+
+
+class Csv(Format):
+    def __init__(self) -> None:
+        self._writer = csv.writer(sys.stdout)
+        self._headed = False
+        self._on_terminal = sys.stdout.isatty()
+
+    def write(self, columns: list[str], rows: Rows) -> None:
+        lines = rows if self._headed else [tuple(columns), *rows]
+        self._headed = True
+        self._writer.writerows([self._field(cell) for cell in line] for line in lines)
+
+    def _field(self, cell: object) -> str:
+        text = "" if cell is None else as_text(cell)
+        if not is_number(cell) and (text.lstrip().startswith(FORMULA_OPENERS) or text.startswith(("\t", "\r"))):
+            text = "'" + text
+        return printable(text) if self._on_terminal else text
+
+
+class Table(Format):
+    """Columns are sized by the first rows. On a terminal, long cells are cut so that a row fits a line."""
+
+    def __init__(self) -> None:
+        self._columns: list[str] = []
+        self._widths: list[int] = []
+        self._numeric: list[bool] = []
+        self._longest_cell: int | None = None
+        self._cut = False
+
+    def write(self, columns: list[str], rows: Rows) -> None:
+        self._columns = [printable(name) for name in columns]
+        cells = [["NULL" if cell is None else printable(as_text(cell)) for cell in row] for row in rows]
+        if rows and not self._widths:
+            self._numeric = [any(map(is_number, column)) for column in zip(*rows, strict=True)]
+            self._head(cells)
+        sys.stdout.write("".join(map(self._line, cells)))
+
+    def end(self, outcome: Outcome) -> None:
+        if self._columns and not self._widths and outcome["queryCompleted"]:
+            self._numeric = [False] * len(self._columns)
+            self._head([])
+        super().end(outcome)
+        if self._cut:
+            print("Long cells were cut to fit; --format jsonl shows them whole.", file=sys.stderr)
+
+    def _head(self, cells: list[list[str]]) -> None:
+        widths = [max(map(_width, column)) for column in zip(self._columns, *cells, strict=True)]
+        limit = WIDEST_PADDING
+        if sys.stdout.isatty():
+            limit = shutil.get_terminal_size().columns - len(GAP) * (len(widths) - 1)
+            room = limit
+            while limit > NARROWEST_CUT and sum(min(width, limit) for width in widths) > room:
+                limit -= 1
+            limit = self._longest_cell = max(limit, NARROWEST_CUT)
+        self._widths = [min(width, limit) for width in widths]
+        sys.stdout.write(self._line(self._columns) + self._line(["-" * width for width in self._widths]))
+
+    def _line(self, cells: list[str]) -> str:
+        padded = []
+        for text, width, numeric in zip(cells, self._widths, self._numeric, strict=True):
+            if self._longest_cell and _width(text) > self._longest_cell:
+                text = text[: self._longest_cell]
+                while _width(text) >= self._longest_cell:
+                    text = text[:-1]
+                text += "…"
+                self._cut = True
+            padding = " " * (width - _width(text))
+            padded.append(padding + text if numeric else text + padding)
+        return GAP.join(padded).rstrip() + "\n"
+
+
+class Plan(Format):
+    """The steps of --explain, which are several lines each."""
+
+    def write(self, columns: list[str], rows: Rows) -> None:
+        for step, detail in rows:
+            print(f"{step}:", *(f"  {printable(line)}" for line in detail.splitlines()), sep="\n")
+
+
+def printable(text: str) -> str:
+    """Recorded text with its control characters spelt out, so that it cannot steer the terminal."""
+    if text.isprintable():
+        return text
+    return "".join(character if character.isprintable() else ascii(character)[1:-1] for character in text)
+
+
+def _width(text: str) -> int:
+    if text.isascii():
+        return len(text)
+    return sum(0 if unicodedata.combining(each) else 1 + (unicodedata.east_asian_width(each) in "WF") for each in text)
+
+
+FORMATS: dict[str, type[Format]] = {"table": Table, "json": Json, "jsonl": JsonLines, "csv": Csv}

@@ -1,0 +1,38 @@
+"""A result's cells as JSON and as text."""
+
+import datetime
+import math
+from decimal import Decimal
+
+import msgspec
+
+_encoder = msgspec.json.Encoder(decimal_format="number", enc_hook=str)
+_NOT_FINITE = {"nan": "NaN", "inf": "Infinity", "-inf": "-Infinity"}
+
+
+def as_json(cell: object) -> str:
+    encoded = _encoder.encode(cell)
+    # msgspec writes NaN and the infinities as null, which would pass for SQL NULL.
+    return (_encoder.encode(_name_infinities(cell)) if b"null" in encoded else encoded).decode()
+
+
+def _name_infinities(cell: object) -> object:
+    if isinstance(cell, float) and not math.isfinite(cell):
+        return _NOT_FINITE[repr(cell)]
+    if isinstance(cell, dict):
+        return {key: _name_infinities(item) for key, item in cell.items()}
+    if isinstance(cell, list | tuple):
+        return [_name_infinities(item) for item in cell]
+    return cell
+
+
+def as_text(cell: object) -> str:
+    if isinstance(cell, str):
+        return cell
+    if isinstance(cell, datetime.timedelta):
+        return str(cell)
+    return as_json(cell).strip('"')
+
+
+def is_number(cell: object) -> bool:
+    return type(cell) in (int, float, Decimal)

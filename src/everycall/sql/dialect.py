@@ -1,0 +1,92 @@
+"""Turn PostgreSQL-flavoured text into a syntax tree, and a tree into DuckDB's SQL."""
+
+from functools import partial
+from typing import Any, ClassVar
+
+from sqlglot import exp
+from sqlglot.dialects.duckdb import DuckDB
+from sqlglot.dialects.postgres import Postgres
+from sqlglot.errors import ErrorLevel, ParseError, SqlglotError
+from sqlglot.optimizer.normalize_identifiers import normalize_identifiers
+from sqlglot.tokens import Token, TokenType
+
+from everycall.sql import functions
+from everycall.sql.outcome import QueryError
+
+MAX_QUERY_CHARACTERS = 1_000_000
+SYNTAX_REMEDY = "Write one SELECT in PostgreSQL's syntax; `everycall query --schema` lists the tables."
+QUERY_OPENERS = {TokenType.SELECT, TokenType.WITH, TokenType.L_PAREN, TokenType.VALUES, TokenType.FROM}
+
+
+def _aggregate(name: str, args: list[exp.Expr]) -> exp.Expr:
+    return exp.AnonymousAggFunc(this=name, expressions=args)
+
+
+def _translated(table: dict[str, Any]) -> dict[str, Any]:
+    return {name: build for name, build in table.items() if name.lower() in functions.TRANSLATED}
+
+
+class Flavour(Postgres):
+    """PostgreSQL, except that sqlglot leaves most calls alone: it would reorder the arguments of DuckDB's own."""
+
+    class Parser(Postgres.Parser):
+        FUNCTIONS: ClassVar = {
+            **_translated(Postgres.Parser.FUNCTIONS),
+            **{name.upper(): partial(_aggregate, name) for name in functions.AGGREGATES},
+        }
+        FUNCTION_PARSERS: ClassVar = _translated(Postgres.Parser.FUNCTION_PARSERS)
+
+
+def parse(sql: str) -> exp.Expr:
+    """The one statement of `sql`, with unquoted names in lower case."""
+    if len(sql) > MAX_QUERY_CHARACTERS:
+        raise QueryError(
+            "invalid_sql", f"The query is longer than {MAX_QUERY_CHARACTERS:,} characters.", "Split it into several."
+        )
+    dialect = Flavour()
+    try:
+        tokens = _one_statement(dialect.tokenize(sql))
+        [statement] = dialect.parser().parse(tokens, sql)
+    except ParseError as error:
+        raise QueryError("invalid_sql", _describe(error), SYNTAX_REMEDY) from None
+    except SqlglotError:
+        raise QueryError("invalid_sql", "A quote or comment in the query is never closed.", "Close it.") from None
+    assert statement is not None
+    return normalize_identifiers(statement, dialect=dialect)
+
+
+def _one_statement(tokens: list[Token]) -> list[Token]:
+    while tokens and tokens[-1].token_type is TokenType.SEMICOLON:
+        tokens.pop()
+    if not tokens:
+        raise QueryError("invalid_sql", "The query is empty.", SYNTAX_REMEDY)
+    if tokens[0].token_type not in QUERY_OPENERS:
+        raise QueryError("invalid_sql", f"A query starts with SELECT or WITH, not {tokens[0].text!r}.", SYNTAX_REMEDY)
+    if any(token.token_type is TokenType.SEMICOLON for token in tokens):
+        raise QueryError("invalid_sql", "The text holds more than one statement.", "Send one SELECT at a time.")
+    return tokens
+
+
+def _describe(error: ParseError) -> str:
+    if not error.errors or not error.errors[0]["highlight"]:
+        return "The query has a syntax error."
+    first = error.errors[0]
+    column = max(1, first["col"] - len(first["highlight"]) + 1)
+    return f"Syntax error at line {first['line']}, column {column}, near {first['highlight']!r}."
+
+
+def for_engine(node: exp.Expr) -> str:
+    return node.sql(dialect=DuckDB, identify=True, comments=False, unsupported_level=ErrorLevel.RAISE)
+
+
+def for_people(node: exp.Expr) -> str:
+    return node.sql(dialect=Flavour, comments=False, normalize_functions="lower", unsupported_level=ErrorLevel.IGNORE)
+
+
+def function_name(node: exp.Expr | None) -> str | None:
+    """The name of a call that sqlglot left alone."""
+    return node.name.lower() if isinstance(node, exp.Anonymous | exp.AnonymousAggFunc) else None
+
+
+def call(name: str, *args: exp.Expr) -> exp.Expr:
+    return exp.Anonymous(this=name, expressions=list(args))

@@ -1,0 +1,68 @@
+"""One DuckDB connection for one query: it can read its snapshot and nothing else."""
+
+import contextlib
+import re
+import tempfile
+import threading
+from collections.abc import Iterable, Mapping
+
+import duckdb
+from sqlglot import exp
+
+from everycall.sql.dialect import for_engine
+
+MEMORY_LIMIT = "2GiB"
+CALLS = re.compile(r"\b(\w+)\(")
+
+
+class Stopped(Exception):
+    """Raised on the query's thread once nobody wants its answer."""
+
+
+class Engine:
+    def __init__(self) -> None:
+        self._stopped = threading.Event()
+        self._macros: dict[str, str] = {}
+        # Sorts and joins past the memory limit spill here. They may hold values, so it is private.
+        self._spill = tempfile.TemporaryDirectory(prefix="everycall-query-")
+        self.connection = duckdb.connect(
+            config={
+                "autoinstall_known_extensions": False,
+                "autoload_known_extensions": False,
+                "memory_limit": MEMORY_LIMIT,
+                "temp_directory": self._spill.name,
+            }
+        )
+        self.connection.execute("SET TimeZone = 'UTC'; SET enable_progress_bar = false")
+
+    def confine(self, directories: Iterable[str]) -> None:
+        allowed = exp.Array(expressions=[exp.Literal.string(str(directory)) for directory in directories])
+        self.execute(
+            f"SET allowed_directories = {for_engine(allowed)}; SET python_enable_replacements = false;"
+            "SET enable_external_access = false; SET lock_configuration = true"
+        )
+
+    def offer(self, macros: Mapping[str, str]) -> None:
+        """Each macro is defined when a statement first calls it, because defining one takes time."""
+        self._macros.update(macros)
+
+    def execute(self, sql: str, *params: object) -> duckdb.DuckDBPyConnection:
+        self.check_wanted()
+        for name in CALLS.findall(sql):
+            if definition := self._macros.pop(name.lower(), None):
+                self.execute(f"CREATE MACRO {name} {definition}")
+        return self.connection.execute(sql, params)
+
+    def check_wanted(self) -> None:
+        if self._stopped.is_set():
+            raise Stopped
+
+    def stop(self) -> None:
+        """Called from another thread."""
+        self._stopped.set()
+        with contextlib.suppress(duckdb.ConnectionException):
+            self.connection.interrupt()
+
+    def close(self) -> None:
+        self.connection.close()
+        self._spill.cleanup()

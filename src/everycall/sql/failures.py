@@ -1,0 +1,45 @@
+"""Say what went wrong in the user's terms, whichever layer raised it."""
+
+import re
+
+import duckdb
+from sqlglot.errors import OptimizeError, SqlglotError
+
+from everycall.errors import EverycallError
+from everycall.sql import suggestions
+from everycall.sql.engine import MEMORY_LIMIT
+from everycall.sql.outcome import QueryError
+from everycall.sql.passes import Prepared
+
+MISSING_COLUMN = re.compile(
+    r"""(?:Referenced column|does not have a column named|^Column|Binder Error: Column|Unknown column:)"""
+    r""" ["']*(?P<name>[^"']+?)["']*(?: not found| was not found| could not be resolved| does not exist|$)""",
+    re.MULTILINE,
+)
+# What follows these is about the rewritten query, which the user never saw.
+ENGINE_DETAIL = re.compile(r"\n\s*(?:LINE \d+:|Candidate |Either add it)|\n\n| Use TRY\(")
+USERS_FAULT = (duckdb.ProgrammingError, duckdb.DataError, duckdb.NotSupportedError, SqlglotError)
+
+
+def explain_failure(error: BaseException, prepared: Prepared | None) -> QueryError:
+    if isinstance(error, QueryError):
+        return error
+    if isinstance(error, EverycallError):
+        cause, stop, remedy = str(error).partition(". ")
+        return QueryError("store_unavailable", cause + stop.strip(), remedy or "Check the store's path.")
+    if isinstance(error, duckdb.OutOfMemoryException | MemoryError):
+        return QueryError(
+            "memory_budget", f"The query needs more than {MEMORY_LIMIT} of memory.", "Narrow it with a filter."
+        )
+    if isinstance(error, RecursionError):
+        return QueryError("unsupported", "The query is nested too deeply.", "Flatten it with CTEs or IN lists.")
+    text = ENGINE_DETAIL.split(str(error))[0].strip()
+    if prepared and isinstance(error, duckdb.BinderException | OptimizeError):
+        if missing := MISSING_COLUMN.search(text):
+            return suggestions.unknown_column(missing["name"], prepared.relations.values(), prepared.aliases)
+    message = re.sub(r"^[\w ]+ Error: ", "", text).replace("pg_divide", "/").replace(" // ", " / ").rstrip(".!?") + "."
+    if isinstance(error, USERS_FAULT):
+        return QueryError("invalid_sql", message, "`everycall query --schema` lists each column's type.")
+    if isinstance(error, OSError | duckdb.IOException):
+        return QueryError("store_unavailable", message, "Try again; `everycall verify` checks the store.")
+    return QueryError("internal", f"{type(error).__name__}: {message}", "Please report this, with the query.")

@@ -1,0 +1,91 @@
+"""Queries over one snapshot, and the one-call form of that."""
+
+import os
+from collections.abc import Mapping
+from contextlib import ExitStack
+from typing import Self
+
+from everycall import settings
+from everycall.errors import EverycallError
+from everycall.sql.answer import Answer
+from everycall.sql.execution import Request
+from everycall.sql.result import Result
+from everycall.sql.source import Source
+
+type Location = Source | str | os.PathLike[str] | None
+
+
+class Session:
+    """Every query of a session reads the same snapshot, which the first one takes. One query runs at a time.
+
+    `source` is a store's directory (by default this project's), or a Source that the caller has opened.
+    """
+
+    def __init__(self, source: Location = None) -> None:
+        self._source = source
+        self._opened = ExitStack()
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self._opened.close()
+
+    def stream(
+        self,
+        sql: str,
+        params: Mapping[str, object] | None = None,
+        *,
+        max_rows: int | None = None,
+        max_wall: float | None = None,
+        internal: bool = False,
+        explain: bool = False,
+    ) -> Answer:
+        """The rows as they come. A failure ends the stream and is told by the answer's `error`."""
+        return Answer(Request(sql, params or {}, max_rows, max_wall, internal, explain), self._open)
+
+    def query(
+        self,
+        sql: str,
+        params: Mapping[str, object] | None = None,
+        *,
+        max_rows: int | None = None,
+        max_wall: float | None = None,
+        internal: bool = False,
+    ) -> Result:
+        """All the rows, or the first `max_rows` with an outcome that says so. Any other failure raises QueryError."""
+        answer = self.stream(sql, params, max_rows=max_rows, max_wall=max_wall, internal=internal)
+        rows = [row for batch in answer.batches() for row in batch]
+        if answer.error and answer.error.code != "row_budget":
+            raise answer.error
+        return Result(answer.columns, answer.value_columns, rows, answer.outcome)
+
+    def _open(self) -> Source:
+        if self._source is None or isinstance(self._source, str | os.PathLike):
+            from everycall.catalog.local import LocalSource
+
+            self._source = self._opened.enter_context(LocalSource(_directory(self._source)))
+        return self._source
+
+
+def _directory(given: str | os.PathLike[str] | None) -> str:
+    if given is None:
+        return settings.load().store
+    path = os.path.expanduser(given)
+    if "://" in path:
+        raise EverycallError(f"{path} is not a directory. Give the directory of a store.")
+    inside = os.path.join(path, ".everycall")
+    return os.path.abspath(inside if os.path.isdir(inside) else path)
+
+
+def query(
+    sql: str,
+    params: Mapping[str, object] | None = None,
+    *,
+    source: Location = None,
+    max_rows: int | None = None,
+    max_wall: float | None = None,
+    internal: bool = False,
+) -> Result:
+    with Session(source) as session:
+        return session.query(sql, params, max_rows=max_rows, max_wall=max_wall, internal=internal)

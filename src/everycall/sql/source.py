@@ -1,0 +1,24 @@
+"""All that a query needs of the place where the evidence is kept."""
+
+from collections.abc import Collection, Iterable, Mapping, Sequence
+from typing import Any, Protocol
+
+import duckdb
+
+
+class Source(Protocol):
+    """One fixed snapshot. `catalog.local.LocalSource` is the one for a directory."""
+
+    @property
+    def damage(self) -> Sequence[tuple[str, str]]:
+        """(file, reason) for each damaged file."""
+
+    def bind(
+        self, connection: duckdb.DuckDBPyConnection, names: Iterable[str], dump_ids: Collection[str] | None = None
+    ) -> Iterable[str]:
+        """Make the relations queryable under their names. Returns the directories that DuckDB will read."""
+
+    def load_values(self, cids: Sequence[str]) -> Mapping[str, Any]: ...
+
+    def describe(self) -> dict[str, Any]:
+        """The outcome's `snapshot`."""
