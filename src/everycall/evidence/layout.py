@@ -1,0 +1,118 @@
+"""Where a store keeps each file, and how one is put there whole."""
+
+import os
+
+LIVE, SEALED, DICTIONARY, DUMPS, ERASURES = "live", "sealed", "dictionary", "dumps", "erasures"
+STAGING, TRASH, INDEX = "staging", "trash", "index"
+LEDGER, SIGNALS, UPKEEP_LOCK, READERS_LOCK = "ledger", "signals", "upkeep.lock", "readers.lock"
+
+# A file's name is unique in the store, and its ending tells its folder.
+_FOLDERS = {
+    "journal": LIVE,
+    "lock": LIVE,
+    "partial": LIVE,
+    "segment": SEALED,
+    "pack": SEALED,
+    "dictionary": DICTIONARY,
+    "dump": DUMPS,
+    "tombstone": ERASURES,
+    "erasure": ERASURES,
+}
+
+
+def kind(name: str) -> str:
+    return name.rpartition(".")[2]
+
+
+def stem(name: str) -> str:
+    return name.rpartition(".")[0]
+
+
+def path(directory: str, name: str) -> str:
+    return f"{directory}/{_FOLDERS[kind(name)]}/{name}"
+
+
+def names(directory: str, folder: str) -> list[str]:
+    """The store's own files in `folder`. What editors and file managers leave there is not listed."""
+    try:
+        found = os.listdir(f"{directory}/{folder}")
+    except FileNotFoundError:
+        return []
+    return [name for name in found if _FOLDERS.get(kind(name)) == folder and name[0] != "."]
+
+
+def journal_of(name: str) -> tuple[str, int]:
+    """The session and sequence number in a journal's name."""
+    session, _, sequence = stem(name).rpartition(".")
+    return session, int(sequence)
+
+
+def create(directory: str) -> None:
+    """Make the store, or finish making it."""
+    if os.path.isdir(f"{directory}/{LIVE}"):
+        return
+    os.makedirs(directory, 0o700, exist_ok=True)
+    # A folder that holds other things, such as the project's root, is not ours to lock up or hide from git.
+    if set(os.listdir(directory)) <= {".gitignore", SEALED, DICTIONARY, DUMPS, LIVE, UPKEEP_LOCK, READERS_LOCK}:
+        if os.stat(directory).st_uid == os.geteuid():
+            os.chmod(directory, 0o700)
+        with open(f"{directory}/.gitignore", "a", opener=private) as ignore:
+            if not ignore.tell():
+                ignore.write("*\n")
+    for lock in (UPKEEP_LOCK, READERS_LOCK):
+        os.close(private(f"{directory}/{lock}", os.O_CREAT))
+    for folder in (SEALED, DICTIONARY, DUMPS, LIVE):
+        os.makedirs(f"{directory}/{folder}", 0o700, exist_ok=True)
+
+
+def private(file: str, flags: int) -> int:
+    return os.open(file, flags, 0o600)
+
+
+def read(file: str) -> bytes:
+    with open(file, "rb", buffering=0) as stream:
+        return stream.readall()
+
+
+def write_at(descriptor: int, data: bytes, offset: int) -> None:
+    view = memoryview(data)
+    while view:
+        written = os.pwrite(descriptor, view, offset)
+        view, offset = view[written:], offset + written
+
+
+def write(file: str, data: bytes, *, durable: bool = True) -> None:
+    """Write a file that nobody reads yet, leaving nothing behind on failure."""
+    descriptor = private(file, os.O_WRONLY | os.O_CREAT | os.O_TRUNC)
+    try:
+        write_at(descriptor, data, 0)
+        if durable:
+            os.fsync(descriptor)
+    except OSError:
+        remove(file)
+        raise
+    finally:
+        os.close(descriptor)
+
+
+def publish(directory: str, name: str, data: bytes, session: str, *, durable: bool = True) -> None:
+    """Make a file appear whole, on behalf of a session."""
+    partial = path(directory, f"{session}.partial")
+    write(partial, data, durable=durable)
+    os.rename(partial, path(directory, name))
+
+
+def sync(file: str) -> None:
+    """Make a file's bytes, or a folder's entries, survive a power cut."""
+    descriptor = os.open(file, os.O_RDONLY)
+    try:
+        os.fsync(descriptor)
+    finally:
+        os.close(descriptor)
+
+
+def remove(file: str) -> None:
+    try:  # noqa: SIM105 (contextlib is slow to import)
+        os.unlink(file)
+    except FileNotFoundError:
+        pass

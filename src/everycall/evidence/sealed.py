@@ -1,0 +1,157 @@
+"""Segments, packs and dumps: immutable files that describe themselves and are read from bytes."""
+
+from collections.abc import Buffer, Callable, Iterable, Iterator
+from typing import Any
+
+import msgspec
+import zstandard
+
+from everycall.evidence import frames
+from everycall.evidence.tape import Tape
+
+# What one damaged byte can take with it, before compression.
+NODE_BLOCK_BYTES = 256 << 10
+FACT_BLOCK_BYTES = 1 << 20
+PREFIX_BYTES = 4
+_SMALL_BLOCK_BYTES = 128 << 10
+
+# Which values the facts of a segment may still hold.
+NO_CONTENT, NOTABLE_CONTENT, ALL_CONTENT = range(3)
+
+type Node = tuple[bytes, bytes]
+type Chunk = tuple[Any, Any]  # buffers: the prefixes of some cids, and msgpack `[cids, nodes]`
+
+_decode_parts = msgspec.msgpack.Decoder(list[memoryview]).decode
+
+
+class Header(msgspec.Struct, array_like=True):
+    """Whose evidence a sealed file holds, and from when.
+
+    A segment's facts can name a pack's nodes only if the two overlap in time and have a session in common or the
+    pack is `shared`. So `first_at` is the start of the oldest content generation that the file has to do with.
+    """
+
+    sessions: list[str]
+    first_at: int
+    last_at: int
+    oldest_at: int  # when the oldest of its records was written
+    sequence: int | None = None  # the number of the journal that it was sealed from; None if compaction wrote it
+    shared: bool = False
+    holds_refused: bool = False  # a pack with content of erased runs, which awaits collection
+    holds_feedback: bool = False
+    content: int = ALL_CONTENT
+    reviewed_at: int = 0  # when the retention policy whose checksum is `policy` was last applied
+    policy: int = 0
+
+
+def read_header(reader: frames.Reader) -> Header | None:
+    """None if it is damaged."""
+    for tag, offset, _ in reader.walk():
+        payload = reader.payload(offset) if tag == frames.HEADER else None
+        return None if payload is None else msgspec.msgpack.decode(payload, type=Header)
+    return None
+
+
+def encode_segment(header: Header, batches: Iterable[Buffer], checkpoint: bytes | None = None) -> bytes:
+    """`batches` hold settled facts. `checkpoint` is a batch of all that the process still had open."""
+    blocks = [(frames.FACTS, _compress(group)) for group in _grouped(batches, len, FACT_BLOCK_BYTES)]
+    if checkpoint is not None:
+        blocks.append((frames.CHECKPOINT, _compress([checkpoint])))
+    return _file(header, blocks)
+
+
+def read_batches(reader: frames.Reader, wanted: int = frames.FACTS) -> Iterator[memoryview]:
+    """A segment's batches of settled facts or, for `frames.CHECKPOINT`, of open ones."""
+    for tag, payload in reader:
+        if tag == wanted:
+            yield from _decompress(payload)
+
+
+def chunks(nodes: list[Node]) -> list[Chunk]:
+    """Nodes in the form that both journals and packs hold, so that sealing only concatenates."""
+    if not nodes:
+        return []
+    cids, bodies = zip(*nodes, strict=True)
+    pieces = min(len(nodes), sum(map(len, bodies)) // NODE_BLOCK_BYTES + 1)
+    if pieces == 1:
+        return [(prefixes(cids).tobytes(), msgspec.msgpack.encode((cids, bodies)))]
+    step = -(-len(nodes) // pieces)
+    return [chunk for start in range(0, len(nodes), step) for chunk in chunks(nodes[start : start + step])]
+
+
+def prefixes(cids: Iterable[bytes]) -> memoryview:
+    """The first four bytes of each cid, as integers."""
+    return memoryview(b"".join(cids)).cast("I")[:: 16 // PREFIX_BYTES]
+
+
+def read_chunk(body: Buffer) -> Iterator[Node]:
+    return zip(*msgspec.msgpack.decode(body), strict=True)
+
+
+def encode_pack(header: Header, content: Iterable[Chunk]) -> bytes:
+    """Whole cids sit inside the blocks, where they compress against the nodes that name them."""
+    blocks = []
+    for group in _grouped(content, lambda chunk: len(chunk[1]), NODE_BLOCK_BYTES):
+        index, bodies = zip(*group, strict=True)
+        blocks += [(frames.PREFIXES, b"".join(index)), (frames.NODES, _compress(bodies))]
+    return _file(header, blocks)
+
+
+def pack_index(reader: frames.Reader) -> list[tuple[bytes | None, int]]:
+    """For each block, the prefixes of its cids (None if they are damaged) and its offset."""
+    blocks = []
+    index, index_end = None, 0
+    for tag, offset, end in reader.walk():
+        if tag == frames.PREFIXES:
+            index, index_end = reader.payload(offset), end
+        elif tag == frames.NODES:
+            blocks.append((bytes(index) if index is not None and index_end == offset else None, offset))
+    return blocks
+
+
+def read_block(reader: frames.Reader, offset: int) -> dict[bytes, bytes] | None:
+    """A pack block's nodes by cid, or None if it is damaged."""
+    if (payload := reader.payload(offset)) is None:
+        return None
+    nodes: dict[bytes, bytes] = {}
+    for body in _decompress(payload):
+        nodes.update(read_chunk(body))
+    return nodes
+
+
+def encode_dump(header: Header, tape: Tape) -> bytes:
+    body = zstandard.compress(msgspec.msgpack.encode(tape), 1)
+    return _file(header, [(frames.DOCUMENT, body)])
+
+
+def read_dump(reader: frames.Reader) -> Tape | None:
+    """None if it is damaged."""
+    bodies = [payload for tag, payload in reader if tag == frames.DOCUMENT]
+    return msgspec.msgpack.decode(zstandard.decompress(bodies[0]), type=Tape) if bodies else None
+
+
+def _file(header: Header, blocks: list[tuple[int, bytes]]) -> bytes:
+    return frames.assemble([(frames.HEADER, msgspec.msgpack.encode(header)), *blocks, (frames.END, b"")])
+
+
+def _compress(parts: Iterable[Buffer]) -> bytes:
+    block = msgspec.msgpack.encode(list(parts))
+    # A small block comes from a quiet process, which can afford a closer search.
+    return zstandard.compress(block, 6 if len(block) < _SMALL_BLOCK_BYTES else 1)
+
+
+def _decompress(payload: memoryview) -> list[memoryview]:
+    return _decode_parts(zstandard.decompress(payload))
+
+
+def _grouped[T](items: Iterable[T], weigh: Callable[[Any], int], limit: int) -> Iterator[list[T]]:
+    group: list[T] = []
+    weight = 0
+    for item in items:
+        group.append(item)
+        weight += weigh(item)
+        if weight >= limit:
+            yield group
+            group, weight = [], 0
+    if group:
+        yield group

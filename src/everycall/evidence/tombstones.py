@@ -1,0 +1,95 @@
+"""What an erasure tells readers and writers: a tombstone while it is under way, and a record for good."""
+
+from array import array
+from collections.abc import Container, Iterator
+
+import msgspec
+
+from everycall.evidence import documents, layout
+from everycall.evidence.frames import StoreError
+from everycall.evidence.tape import WORDS_PER_RECORD, Tape
+
+DIGEST_BYTES = 8
+
+
+class Tombstone(msgspec.Struct):
+    erasure_id: str
+    requested_at: int
+    by: str  # tenant, subject or condition
+    tag: bytes | None  # the digest of the tenant or subject
+    run_ids: list[str]
+    untagged_runs: int = 0
+
+
+class Erasure(msgspec.Struct):
+    """A finished erasure. The digests of its runs are what lets later feedback for them be refused."""
+
+    erasure_id: str
+    requested_at: int
+    completed_at: int
+    by: str
+    runs: int
+    untagged_runs: int
+    exports: list[str]
+    run_digests: bytes
+
+
+def digest(text: str) -> bytes:
+    from _blake2 import blake2b  # hashlib would load OpenSSL
+
+    return blake2b(text.encode(errors="surrogatepass"), digest_size=DIGEST_BYTES).digest()
+
+
+def pending(directory: str) -> list[Tombstone]:
+    return sorted(_read(directory, "tombstone", Tombstone), key=lambda tombstone: tombstone.requested_at)
+
+
+def finished(directory: str) -> list[Erasure]:
+    return sorted(_read(directory, "erasure", Erasure), key=lambda erasure: erasure.requested_at)
+
+
+def denied_runs(directory: str) -> frozenset[str]:
+    """The runs of every erasure that is under way."""
+    return frozenset(run_id for tombstone in pending(directory) for run_id in tombstone.run_ids)
+
+
+def erased_among(directory: str, run_ids: set[str]) -> set[str]:
+    """Those of `run_ids` that were ever erased."""
+    # Tombstones go first, because a record is written before its tombstone is removed.
+    erased = run_ids & denied_runs(directory)
+    for erasure in finished(directory):
+        erased.update(run_id for run_id in run_ids if digest(run_id) in erasure.run_digests)
+    return erased
+
+
+def without_runs(tape: Tape, run_ids: Container[str]) -> Tape:
+    """The tape less every event, and the id, of these runs."""
+    kept = [place for place, run_id in enumerate(tape.run_ids) if run_id not in run_ids]
+    if len(kept) == len(tape.run_ids):
+        return tape
+    places = {old: new for new, old in enumerate(kept)}
+    words, records = iter(array("q", tape.records)), array("q")
+    time_step = call_step = 0
+    for time, length, call, node, thread, kind in zip(*[words] * WORDS_PER_RECORD, strict=True):
+        time_step += time
+        call_step += call
+        if (place := places.get(kind >> 32)) is not None:
+            records.extend((time_step, length, call_step, node, thread, place << 32 | kind & 0xFFFFFFFF))
+            time_step = call_step = 0
+    return Tape([tape.run_ids[place] for place in kept], records.tobytes())
+
+
+def _read[D: msgspec.Struct](directory: str, kind: str, shape: type[D]) -> Iterator[D]:
+    for name in layout.names(directory, layout.ERASURES):
+        if layout.kind(name) == kind:
+            try:
+                document = documents.decode(layout.read(layout.path(directory, name)), shape)
+            except FileNotFoundError:
+                continue
+            if document is not None:
+                yield document
+            elif kind == "tombstone":
+                raise StoreError(
+                    f"{layout.path(directory, name)} is damaged, so the runs that were being erased cannot be hidden. "
+                    "Delete that file and run the same `everycall erase` again."
+                )

@@ -1,0 +1,60 @@
+"""Reading a sealed file wherever compaction has moved it, and keeping note of damage."""
+
+import mmap
+import os
+from collections.abc import Buffer, Iterator
+from contextlib import contextmanager
+from typing import NamedTuple
+
+from everycall.evidence import frames, layout
+
+_MAP_ABOVE_BYTES = 64 << 10
+
+
+class Damage(NamedTuple):
+    file: str
+    reason: str
+
+
+class Files:
+    def __init__(self, directory: str) -> None:
+        self.directory = directory
+        self.damage: list[Damage] = []
+        self.damaged: set[str] = set()
+
+    def note(self, name: str, problems: list[str]) -> None:
+        if problems and name not in self.damaged:
+            self.damaged.add(name)
+            self.damage.append(Damage(name, problems[0]))
+
+    @contextmanager
+    def reader(self, name: str) -> Iterator[frames.Reader]:
+        """A file that cannot be read at all is damaged, and reads as empty."""
+        data: Buffer = b""
+        try:
+            data = self._load(name)
+        except FileNotFoundError:
+            self.note(name, ["it was removed while it was being read"])
+        reader = frames.Reader(data)
+        try:
+            yield reader
+        finally:
+            self.note(name, reader.problems)
+
+    def open(self, name: str) -> int:
+        # A file moves from staging to its place to the trash, and may do so while we look.
+        place = layout.path(self.directory, name)
+        for candidate in (place, f"{self.directory}/{layout.STAGING}/{name}", place):
+            try:
+                return os.open(candidate, os.O_RDONLY)
+            except FileNotFoundError:
+                continue
+        return os.open(f"{self.directory}/{layout.TRASH}/{name}", os.O_RDONLY)
+
+    def _load(self, name: str) -> Buffer:
+        descriptor = self.open(name)
+        try:
+            data = os.read(descriptor, _MAP_ABOVE_BYTES)
+            return data if len(data) < _MAP_ABOVE_BYTES else mmap.mmap(descriptor, 0, access=mmap.ACCESS_READ)
+        finally:
+            os.close(descriptor)

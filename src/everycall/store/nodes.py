@@ -1,0 +1,73 @@
+"""Finding content nodes by cid in journals and packs."""
+
+from collections.abc import Iterable, Iterator
+
+from everycall.evidence import sealed
+from everycall.store.files import Files
+
+# A value is loaded level by level, and its levels mostly share blocks.
+_CACHED_BYTES = 64 << 20
+_BYTES_PER_CACHED_NODE = 150
+# Up to this many prefixes, searching an index's bytes beats hashing its entries.
+_FEW = 8
+
+
+class Nodes:
+    """`packs` are searched in the order given, after the chunks of journals."""
+
+    def __init__(
+        self, files: Files, chunks: list[sealed.Chunk], packs: list[str], cached_bytes: int = _CACHED_BYTES
+    ) -> None:
+        self._files = files
+        self._chunks = chunks
+        self._packs = packs
+        self._indexes: dict[str, list[tuple[bytes | None, int]]] = {}
+        self._cache: dict[tuple[str, int], tuple[dict[bytes, bytes], int]] = {}
+        self._room = cached_bytes
+
+    def load(self, cids: Iterable[bytes]) -> dict[bytes, bytes]:
+        """The nodes that are there and intact."""
+        missing = set(cids)
+        found: dict[bytes, bytes] = {}
+        if missing:
+            for block in self._candidates(missing):
+                hits = block.keys() & missing if len(block) > len(missing) else missing.intersection(block)
+                found.update(zip(hits, map(block.__getitem__, hits), strict=True))
+                missing -= hits
+                if not missing:
+                    break
+        return found
+
+    def _candidates(self, cids: set[bytes]) -> Iterator[dict[bytes, bytes]]:
+        prefixes = set(sealed.prefixes(cids))
+        needles = [cid[: sealed.PREFIX_BYTES] for cid in cids] if len(cids) <= _FEW else None
+
+        def may_hold(index: bytes | None) -> bool:
+            if index is None:
+                return True
+            if needles:
+                return any(needle in index for needle in needles)
+            return not prefixes.isdisjoint(memoryview(index).cast("I"))
+
+        for index, body in self._chunks:
+            if may_hold(bytes(index)):
+                yield dict(sealed.read_chunk(body))
+        for name in self._packs:
+            if name not in self._indexes:
+                with self._files.reader(name) as reader:
+                    self._indexes[name] = sealed.pack_index(reader)
+            for index, offset in self._indexes[name]:
+                if may_hold(index):
+                    yield self._block(name, offset)
+
+    def _block(self, name: str, offset: int) -> dict[bytes, bytes]:
+        if cached := self._cache.get((name, offset)):
+            return cached[0]
+        with self._files.reader(name) as reader:
+            block = sealed.read_block(reader, offset) or {}
+        weight = sum(map(len, block.values())) + _BYTES_PER_CACHED_NODE * len(block)
+        self._cache[name, offset] = block, weight
+        self._room -= weight
+        while self._room < 0:
+            self._room += self._cache.pop(next(iter(self._cache)))[1]
+        return block
