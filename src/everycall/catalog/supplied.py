@@ -3,22 +3,13 @@
 import msgspec
 
 
-class LiveSession(msgspec.Struct):
-    session_id: str
-
-
-class ExpiredContent(msgspec.Struct):
-    """A content generation that retention removed."""
-
-    session_id: str
-    generation: int
-
-
 class ErasedRun(msgspec.Struct):
     run_id: str
 
 
 class Damage(msgspec.Struct):
+    """A damaged file, once for each process whose structure it held."""
+
     file: str
     reason: str
     session_id: str | None

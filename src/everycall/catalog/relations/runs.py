@@ -2,9 +2,9 @@
 
 from everycall.catalog.declare import Column, Relation, column, instant, session_of, value
 from everycall.catalog.relations.identity import REVISION_ID, RUN_ID
+from everycall.evidence.facts import TABLES
 
 _OPEN = "(status IN ('running', 'abandoned') OR open_calls > 0)"
-_PENDING = f"({_OPEN} AND alive)"
 _DAMAGED = "damaged.session_id IS NOT NULL"
 _STRUCTURE = f"""CASE
     WHEN records_lost > 0 AND total_calls = 0 THEN 'lost'
@@ -20,14 +20,21 @@ _EVIDENCE = f"""CASE
     WHEN {_DAMAGED} THEN 'untrusted'
     WHEN records_lost > 0 AND total_calls = 0 THEN 'unavailable'
     WHEN records_lost > 0 OR values_lost > 0 OR ({_OPEN} AND NOT alive) THEN 'partial'
-    WHEN {_PENDING} THEN 'pending'
+    WHEN {_OPEN} THEN 'pending'
     ELSE 'ready' END"""
 
 # A damaged content file shows on the values that it held, so only damaged structure counts against a run.
 DAMAGED_SESSION = {
-    "damaged": f"""(SELECT DISTINCT session_id FROM $Damage WHERE tier = 'structure') AS damaged
+    "damaged": f"""(SELECT DISTINCT session_id FROM $Damage) AS damaged
                    ON damaged.session_id = {session_of("run_id")}"""
 }
+VALUE_REFERENCES = "({})".format(
+    " UNION ALL ".join(
+        f"SELECT run_id, {role}_cid AS cid, {role}_state AS state FROM ${fact.__name__}"
+        for fact in TABLES
+        for role in fact.VALUES
+    )
+)
 TOKEN_COLUMNS = (
     column("input_tokens", "BIGINT?", "Input tokens, cached ones included. NULL when none were reported."),
     column("output_tokens", "BIGINT?", "Output tokens, reasoning included."),
@@ -123,8 +130,8 @@ RUNS = Relation(
         column(
             "retention_state",
             "VARCHAR",
-            "`full`, or `content_expired` once retention has removed its values.",
-            "CASE WHEN content_expired THEN 'content_expired' ELSE 'full' END",
+            "`full`, or `content_expired` once retention has removed any of its values.",
+            "CASE WHEN expired.id IS NULL THEN 'full' ELSE 'content_expired' END",
         ),
         column(
             "evidence_state",
@@ -133,7 +140,12 @@ RUNS = Relation(
             _EVIDENCE,
         ),
     ),
-    DAMAGED_SESSION,
+    DAMAGED_SESSION
+    | {
+        "expired": f"""(
+            SELECT DISTINCT run_id AS id FROM {VALUE_REFERENCES} WHERE state IN ('expired', 'omitted')
+        ) AS expired ON expired.id = run_id"""
+    },
 )
 
 RELATIONS = (RUNS,)

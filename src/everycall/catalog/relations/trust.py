@@ -2,8 +2,7 @@
 
 from everycall.catalog.declare import Relation, column, content_id, instant, session_of
 from everycall.catalog.relations.identity import REVISION_ID
-from everycall.catalog.relations.runs import RUNS
-from everycall.evidence.facts import TABLES
+from everycall.catalog.relations.runs import RUNS, VALUE_REFERENCES
 
 EVIDENCE_ISSUES = Relation(
     "evidence_issues",
@@ -101,7 +100,7 @@ STORAGE = Relation(
         column("tier", "VARCHAR", "`structure`, `content`, `dumps` or `index`."),
         column("files", "BIGINT", "Its files.", "count(name)"),
         column("bytes", "BIGINT", "Their size.", "coalesce(sum(bytes), 0)"),
-        instant("oldest_at", "The time of the oldest.", "min(written_at)", nullable=True),
+        instant("oldest_at", "When its oldest record was written.", "min(written_at)", nullable=True),
     ),
     rest="GROUP BY tier",
 )
@@ -114,28 +113,21 @@ STORE_FILES = Relation(
         column("name", "VARCHAR", "Its name in the store."),
         STORAGE.column("tier"),
         column("bytes", "BIGINT", "Its size."),
-        instant("written_at", "When it was written."),
+        instant("written_at", "When its oldest record was written."),
     ),
     internal=True,
-)
-
-_REFERENCES = " UNION ALL ".join(
-    f"SELECT {role}_cid AS cid, {role}_state AS state, run_id FROM ${fact.__name__} WHERE {role}_cid IS NOT NULL"
-    for fact in TABLES
-    for role in fact.VALUES
 )
 
 VALUE_INDEX = Relation(
     "value_index",
     "One per distinct value that a row refers to.",
-    f"({_REFERENCES})",
+    VALUE_REFERENCES,
     (
         column("cid", "VARCHAR", "The value's hash.", content_id("cid")),
         column("uses", "BIGINT", "How many rows refer to it.", "count(*)"),
         column("runs", "BIGINT", "How many runs they are in.", "count(DISTINCT run_id)"),
-        column("expired", "BOOLEAN", "Whether retention has removed it.", "bool_and(state = 'expired')"),
     ),
-    rest="GROUP BY cid",
+    rest="WHERE cid IS NOT NULL GROUP BY cid",
     internal=True,
 )
 
