@@ -1,0 +1,93 @@
+# cython: boundscheck=False
+"""Read classes and instances without running their code: no `__getattribute__`, property or metaclass hook."""
+
+from __future__ import annotations
+
+from types import MemberDescriptorType
+
+import cython
+from cython.cimports.cpython.dict import PyDict_Check
+from cython.cimports.cpython.object import PyObject_GenericGetDict
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from typing import Any
+
+MISSING = object()
+
+bases = type.__dict__["__mro__"].__get__
+namespace = type.__dict__["__dict__"].__get__
+_name = type.__dict__["__name__"].__get__
+_module = type.__dict__["__module__"].__get__
+
+
+def class_name(cls: object) -> Any:
+    return str.__str__(_name(cls))
+
+
+def module_name(cls: object) -> Any:
+    try:
+        name = _module(cls)
+    except AttributeError:
+        return ""
+    return name if type(name) is str else ""
+
+
+def package(cls: object) -> Any:
+    return module_name(cls).partition(".")[0]
+
+
+def owner(cls: object, name: object) -> Any:
+    """The class from which `cls` inherits an attribute, or None."""
+    for base in bases(cls):
+        if name in namespace(base):
+            return base
+    return None
+
+
+def inherited(cls: object, name: object) -> Any:
+    base = owner(cls, name)
+    return MISSING if base is None else namespace(base)[name]
+
+
+def instance_dict(obj: object) -> Any:
+    try:
+        attributes = PyObject_GenericGetDict(obj, cython.NULL)
+    except AttributeError:
+        return {}
+    return attributes if PyDict_Check(attributes) else {}
+
+
+def slot_names(cls: object) -> Any:
+    return tuple(
+        name
+        for base in reversed(bases(cls))
+        for name, member in list(namespace(base).items())
+        if type(member) is MemberDescriptorType and type(name) is str and not name.startswith("_")
+    )
+
+
+def stored(obj: object, name: object) -> Any:
+    """The attribute if a slot or the instance's dictionary holds it, else MISSING."""
+    member = inherited(type(obj), name)
+    if type(member) is not MemberDescriptorType:
+        return dict.get(instance_dict(obj), name, MISSING)
+    try:
+        return member.__get__(obj)
+    except (AttributeError, TypeError):
+        return MISSING
+
+
+def public_fields(obj: object, slots: object, most: cython.Py_ssize_t) -> Any:
+    """The stored attributes without a leading underscore, looking at no more than `most` of them."""
+    fields = {}
+    for name in slots:
+        if (value := stored(obj, name)) is not MISSING:
+            fields[name] = value
+    for name, value in dict.items(instance_dict(obj)):
+        if type(name) is str and not cython.cast(str, name).startswith("_"):
+            fields[name] = value
+        most -= 1
+        if most <= 0:
+            break
+    return fields

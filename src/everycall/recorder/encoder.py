@@ -1,0 +1,108 @@
+# cython: boundscheck=False, wraparound=False
+"""Turn snapshots and wire bodies into scrubbed, content-addressed nodes. For one thread, the writer's."""
+
+from __future__ import annotations
+
+import cython
+from cython.cimports.everycall.recorder.encoder_walk import Walk
+from cython.cimports.everycall.recorder.redaction import Redactor
+from cython.cimports.everycall.recorder.redaction_fields import INERT, LEVEL, Fields
+from cython.cimports.everycall.recorder.snapshot import Buffer, Snapshot
+
+from everycall.recorder.capture import Capturer
+from everycall.recorder.encoder_reader import Irregular
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from everycall.settings import Settings
+
+    Encoded = tuple[str, bytes | None]
+
+# Working space beyond this is given back after a large value.
+MAX_IDLE_BUFFER = cython.declare(cython.Py_ssize_t, 256 << 10)
+
+
+@cython.final
+@cython.cclass
+class Encoder:
+    """Each `encode` method returns the value's state and its cid, which is None if nothing was stored."""
+
+    walk: Walk
+    capturer: object
+    enabled: cython.bint
+    max_size: cython.Py_ssize_t
+
+    def __init__(self, settings: Settings) -> None:
+        self.walk = Walk(Redactor(Fields(settings)), settings.redact == "strict")
+        self.capturer = Capturer(settings, lambda module: False)
+        self.enabled = settings.capture_values
+        self.max_size = settings.max_value_size
+
+    def encode(self, snapshot: Snapshot) -> Encoded:
+        if snapshot.absent is not None:
+            return snapshot.absent, None
+        return self.result(self.walk.run(snapshot.data, snapshot.used, True), snapshot.incomplete)
+
+    def encode_plain(self, data: object) -> Encoded:
+        return self.encode(self.capturer.value(data))
+
+    def encode_json(self, body: bytes) -> Encoded:
+        """A body that is not JSON is kept as text, or as bytes if it is not UTF-8."""
+        if not self.enabled:
+            return "not_captured", None
+        if len(body) <= self.max_size:
+            try:
+                return self.result(self.walk.run(body, len(body), False), False)
+            except Irregular:
+                pass
+        return self.encode_plain(_parse(body))
+
+    def scrub(self, text: str, field: str = "") -> str:
+        """Filter a label, URL or comment. `strict` withholds it unless `field` names one of `inert_fields`."""
+        name: bytes = field.encode(errors="replace")
+        flags: cython.int = self.walk.redactor.fields.classify(name, len(name))
+        if flags & LEVEL or (self.walk.strict and not flags & INERT):
+            return "[redacted]"
+        data: bytes = text.encode(errors="backslashreplace")
+        if self.walk.redactor.scan(data, len(data)):
+            data = self.walk.redactor.clean.data[: self.walk.redactor.clean.used]
+        return data.decode()
+
+    def drain(self) -> list[tuple[bytes, bytes]]:
+        """The (cid, node) pairs made since the last call, children before their parents."""
+        fresh, self.walk.out.fresh = self.walk.out.fresh, []
+        return fresh
+
+    def forget(self) -> None:
+        """Share nothing with earlier nodes: their generation has ended, or they could not be written."""
+        self.walk.out.forget()
+        self.walk.memo.forget()
+
+    @cython.cfunc
+    def result(self, cid: bytes, incomplete: cython.bint) -> tuple:
+        _shrink(self.walk.out)
+        _shrink(self.walk.reader.unescaped)
+        _shrink(self.walk.redactor.clean)
+        self.walk.reader.converted = None
+        return "truncated" if incomplete else "redacted" if self.walk.removed else "available", cid
+
+
+@cython.cfunc
+def _shrink(buffer: Buffer) -> cython.int:
+    if buffer.capacity > MAX_IDLE_BUFFER:
+        buffer.used = 0
+        buffer.resize(MAX_IDLE_BUFFER)
+    return 0
+
+
+def _parse(body: bytes) -> object:
+    import json  # Unlike msgspec it reads what Python's clients write: NaN, and lone surrogates.
+
+    try:
+        return json.loads(body)
+    except (ValueError, RecursionError):
+        pass
+    try:
+        return body.decode()
+    except UnicodeDecodeError:
+        return body
