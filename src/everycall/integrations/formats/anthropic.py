@@ -1,0 +1,95 @@
+"""Anthropic's messages API, also as Vertex and Bedrock carry it."""
+
+from typing import Any
+
+import msgspec
+
+from everycall.integrations.formats import exchange
+from everycall.integrations.formats.exchange import Json, Reply, Request, Tokens, ToolCall, ToolResult, version_of
+from everycall.integrations.formats.merging import joined, merge
+
+GROWING = frozenset({"text", "thinking", "partial_json", "citations"})
+
+
+class Body(msgspec.Struct):
+    model: str | None = None
+    stream: bool | None = None
+    system: Any = None
+    tools: Any = None
+    messages: list[msgspec.Raw] = []
+
+
+def read_request(body: bytes) -> Request:
+    request = exchange.decode(body, Body)
+    contents = [message.get("content") for message in exchange.since_last_reply(request.messages)]
+    return Request(
+        model=request.model,
+        streamed=bool(request.stream),
+        instructions_hash=version_of(request.system),
+        tool_schema_version=version_of(request.tools),
+        tool_results=[result for content in contents if type(content) is list for result in _results(content)],
+    )
+
+
+def assemble(events: list[Json]) -> tuple[Json, bool]:
+    document: Json = {}
+    blocks: dict[int, Json] = {}
+    closed = False
+    for event in events:
+        kind = event.pop("type")
+        if kind == "content_block_delta":
+            delta = event["delta"]
+            if delta.pop("type") == "citations_delta":
+                delta = {"citations": [delta["citation"]]}
+            merge(blocks[event["index"]], delta, GROWING)
+        elif kind == "content_block_start":
+            block = blocks[event["index"]] = event["content_block"]
+            if block["type"] == "fallback":
+                document["model"] = block["to"]["model"]
+        elif kind == "message_start":
+            document = event["message"]
+        elif kind == "message_delta":
+            merge(document, event.pop("delta") | event)
+        closed = closed or kind == "message_stop"
+    content = joined(list(blocks.values()))
+    for block in content:
+        if arguments := block.pop("partial_json", None):
+            block["input"] = exchange.parsed_arguments(arguments)
+    return document | {"content": [*(document.get("content") or ()), *content]}, closed
+
+
+def summarise(document: Json) -> Reply:
+    return Reply(
+        response_id=document.get("id"),
+        response_model=document.get("model"),
+        finish_reason=document.get("stop_reason"),
+        tokens=_tokens(document.get("usage") or {}, finished=document.get("stop_reason") is not None),
+        tool_calls=[
+            ToolCall(block["id"], block["name"], block.get("input"), hosted=block["type"] != "tool_use")
+            for block in document["content"]
+            if block["type"].endswith("tool_use")
+        ],
+        tool_results=_results(document["content"]),
+    )
+
+
+def _results(blocks: list[Json]) -> list[ToolResult]:
+    results = []
+    for block in blocks:
+        if "tool_use_id" in block:
+            content = block.get("content")
+            is_hosted_error = type(content) is dict and content.get("type", "").endswith("_error")
+            results.append(ToolResult(block["tool_use_id"], content, bool(block.get("is_error")) or is_hosted_error))
+    return results
+
+
+def _tokens(usage: Json, finished: bool) -> Tokens:
+    # The tokens spent on compacting the context are listed only among the iterations.
+    parts = [usage, *(part for part in usage.get("iterations") or () if part.get("type") == "compaction")]
+    fresh, written, cached, stored = (
+        exchange.total(*(part.get(key) for part in parts))
+        for key in ("input_tokens", "output_tokens", "cache_read_input_tokens", "cache_creation_input_tokens")
+    )
+    thinking = (usage.get("output_tokens_details") or {}).get("thinking_tokens")
+    # The output count that opens a stream is no count of what followed.
+    return Tokens(exchange.total(fresh, cached, stored), written if finished else None, cached, stored, thinking)

@@ -1,0 +1,69 @@
+"""Bedrock's InvokeModel, which carries each model family's own format."""
+
+from collections.abc import Mapping
+
+import msgspec
+
+from everycall.integrations.formats import anthropic, bedrock_converse, exchange, openai_chat
+from everycall.integrations.formats.exchange import Json, Reply, Request, Tokens
+from everycall.integrations.formats.merging import joined, merge
+
+METRICS = "amazon-bedrock-invocationMetrics"
+# Where the plain text formats of Llama, Titan, Mistral and Cohere put their text and their reason for stopping.
+GROWING = frozenset({"generation", "outputText", "text", "completion"})
+LISTS = ("outputs", "results", "generations")
+REASONS = ("stop_reason", "completionReason", "finish_reason")
+
+
+def read_request(body: bytes) -> Request:
+    keys = exchange.decode(body, dict[str, msgspec.Raw])
+    if "anthropic_version" in keys:
+        return anthropic.read_request(body)
+    if not keys.keys().isdisjoint(("schemaVersion", "inferenceConfig", "toolConfig")):
+        return bedrock_converse.read_request(body)
+    return openai_chat.read_request(body)
+
+
+def assemble(events: list[Json]) -> tuple[Json, bool]:
+    metrics = events[-1].pop(METRICS, None)
+    if events[0].get("type") == "message_start":
+        document, closed = anthropic.assemble(events)
+    elif "messageStart" in events[0]:
+        document, closed = bedrock_converse.assemble(events)
+    elif "choices" in events[0]:
+        document, closed = openai_chat.assemble(events)
+    else:
+        document, closed = _assemble_text(events), False
+    return (document | {METRICS: metrics}, True) if metrics else (document, closed)
+
+
+def _assemble_text(events: list[Json]) -> Json:
+    document: Json = {}
+    for event in events:
+        for key in LISTS:
+            for piece in event.pop(key, ()):
+                merge(document.setdefault(key, [{}])[0], piece, GROWING)
+        merge(document, event, GROWING)
+    finished: Json = joined(document)
+    return finished
+
+
+def summarise(document: Json) -> Reply:
+    if document.get("type") == "message":
+        reply = anthropic.summarise(document)
+    elif "output" in document:
+        reply = bedrock_converse.summarise(document)
+    elif "choices" in document:
+        reply = openai_chat.summarise(document)
+    else:
+        answer = next((document[key][0] for key in LISTS if document.get(key)), document)
+        reply = Reply(finish_reason=next((answer[key] for key in REASONS if answer.get(key)), None))
+    if reply.tokens.input_tokens is None and (metrics := document.get(METRICS)):
+        reply.tokens = Tokens(metrics.get("inputTokenCount"), metrics.get("outputTokenCount"))
+    return reply
+
+
+def header_tokens(headers: Mapping[str, str]) -> Tokens:
+    """Bedrock's own counts, for a family whose reply has none that we read."""
+    counts = (headers.get(f"x-amzn-bedrock-{side}-token-count", "") for side in ("input", "output"))
+    return Tokens(*(int(count) if count.isdecimal() and len(count) < 16 else None for count in counts))

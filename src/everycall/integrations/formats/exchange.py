@@ -1,0 +1,111 @@
+"""What a model request and its reply say, in one meaning for every provider."""
+
+import re
+from collections.abc import Iterator
+from hashlib import blake2b
+from typing import Any
+
+import msgspec
+
+Json = dict[str, Any]
+SURROGATE = re.compile(rb"\\\\|\\ud[89ab]..\\ud[c-f]..|(\\ud[89a-f]..)", re.IGNORECASE)
+
+
+class ToolCall(msgspec.Struct):
+    id: str | None  # Gemini and Ollama may give none: pair those with their results by name, in order
+    name: str
+    arguments: Any  # parsed, or the model's text if that is not JSON
+    hosted: bool = False  # the provider runs it, as with web search or a remote MCP server
+
+
+class ToolResult(msgspec.Struct):
+    id: str | None
+    content: Any
+    failed: bool = False
+    name: str | None = None
+
+
+class Tokens(msgspec.Struct):
+    """None is "not reported". Input includes the cached and cache-write tokens, and output the reasoning ones."""
+
+    input_tokens: int | None = None
+    output_tokens: int | None = None
+    cached_input_tokens: int | None = None
+    cache_write_tokens: int | None = None
+    reasoning_tokens: int | None = None
+
+
+class Request(msgspec.Struct, kw_only=True):
+    model: str | None = None
+    streamed: bool = False
+    instructions_hash: str | None = None
+    tool_schema_version: str | None = None
+    previous_response_id: str | None = None
+    # The results sent since the model's last turn, oldest first. Some with ids may have been sent before.
+    tool_results: list[ToolResult] = []
+    problem: str | None = None  # why the body could not be parsed
+
+
+class Reply(msgspec.Struct, kw_only=True):
+    """A reply that is not `complete` has an `error`, or else was cut short or left by the program.
+
+    Stopping at the token limit is complete. So is a whole body that has a `problem`.
+    """
+
+    document: Any = None  # the provider's unstreamed shape, as far as it came; None if there is only `body`
+    body: bytes = b""  # with its content-encoding undone, where that worked
+    complete: bool = False
+    error: str | None = None  # the provider's, by status or in mid-stream
+    problem: str | None = None  # why all or part of the body could not be parsed; it never quotes the body
+    response_id: str | None = None
+    response_model: str | None = None
+    finish_reason: str | None = None  # in the provider's own word
+    tokens: Tokens = msgspec.field(default_factory=Tokens)
+    tool_calls: list[ToolCall] = []
+    tool_results: list[ToolResult] = []  # of hosted tools
+
+
+def decode(data: bytes | bytearray | msgspec.Raw, shape: Any = Any) -> Any:
+    try:
+        return msgspec.json.decode(data, type=shape)
+    except msgspec.DecodeError:
+        # The providers' own clients accept half a surrogate pair, which msgspec refuses.
+        mended = SURROGATE.sub(lambda found: b"\\ufffd" if found[1] else found[0], bytes(data))
+        return msgspec.json.decode(mended, type=shape)
+
+
+def since_last_reply(messages: list[msgspec.Raw]) -> Iterator[Json]:
+    """The messages after the model's last one, oldest first. The history before them is never decoded."""
+    latest: list[Json] = []
+    for raw in reversed(messages):
+        message = decode(raw)
+        if message.get("role") in ("assistant", "model"):
+            break
+        latest.append(message)
+    return reversed(latest)
+
+
+def leading_instructions(messages: list[msgspec.Raw]) -> list[Any]:
+    instructions = []
+    for message in map(decode, messages):
+        if message.get("role") not in ("system", "developer"):
+            break
+        instructions.append(message.get("content"))
+    return instructions
+
+
+def version_of(value: Any) -> str | None:
+    """A short hash that ignores spacing and the order of keys."""
+    return blake2b(msgspec.json.encode(value, order="sorted"), digest_size=8).hexdigest() if value else None
+
+
+def parsed_arguments(arguments: Any) -> Any:
+    try:
+        return msgspec.json.decode(arguments or "{}") if isinstance(arguments, str) else arguments
+    except msgspec.DecodeError:
+        return arguments
+
+
+def total(*counts: int | None) -> int | None:
+    reported = [count for count in counts if count is not None]
+    return sum(reported) if reported else None

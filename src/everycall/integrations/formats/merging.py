@@ -1,0 +1,45 @@
+"""Fold a stream's deltas into one document."""
+
+from collections.abc import Container
+from typing import Any
+
+from everycall.integrations.formats.exchange import Json
+
+
+class Pieces(list[str]):
+    """Text that is still growing. Joining it once keeps a long stream linear."""
+
+
+def merge(target: Json, delta: Json, growing: Container[str] = ()) -> None:
+    """Text and lists under the `growing` keys are appended. Other values replace, so running totals are not summed."""
+    for key, value in delta.items():
+        old = target.get(key)
+        if value is None:
+            target[key] = old
+        elif type(value) is dict:
+            merge(old if type(old) is dict else _put(target, key, {}), value, growing)
+        elif key not in growing:
+            target[key] = value if value != "" or old is None else old
+        elif type(value) is list:
+            (old if type(old) is list else _put(target, key, [])).extend(value)
+        else:
+            append_text(target, key, value)
+
+
+def append_text(target: Json, key: str, text: str) -> None:
+    old = target.get(key)
+    (old if type(old) is Pieces else _put(target, key, Pieces([old or ""]))).append(text)
+
+
+def joined(value: Any) -> Any:
+    """The finished value, with its growing text joined."""
+    if type(value) is Pieces:
+        return "".join(value)
+    if type(value) is dict:
+        return {key: joined(inner) for key, inner in value.items()}
+    return [joined(item) for item in value] if type(value) is list else value
+
+
+def _put(target: Json, key: str, value: Any) -> Any:
+    target[key] = value
+    return value

@@ -1,0 +1,34 @@
+"""Ollama's own chat, generate and embed API."""
+
+from everycall.integrations.formats import openai_chat
+from everycall.integrations.formats.exchange import Json, Reply, Request, Tokens, decode
+from everycall.integrations.formats.merging import joined, merge
+
+GROWING = frozenset({"content", "thinking", "response", "tool_calls", "logprobs"})
+ANSWER_KEYS = ("message", "response", "embeddings", "embedding")
+
+
+class Body(openai_chat.Body):
+    stream: bool | None = True
+
+
+def read_request(body: bytes) -> Request:
+    return openai_chat.request_from(decode(body, Body))
+
+
+def assemble(events: list[Json]) -> tuple[Json, bool]:
+    document: Json = {}
+    for event in events:
+        merge(document, event, GROWING)
+    return joined(document), bool(document.get("done"))
+
+
+def summarise(document: Json) -> Reply:
+    if not any(key in document for key in ANSWER_KEYS):
+        raise ValueError("no answer")
+    return Reply(
+        response_model=document.get("model"),
+        finish_reason=document.get("done_reason"),
+        tokens=Tokens(document.get("prompt_eval_count"), document.get("eval_count")),
+        tool_calls=openai_chat.tool_calls(document.get("message") or {}),
+    )

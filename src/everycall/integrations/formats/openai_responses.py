@@ -1,0 +1,119 @@
+"""OpenAI's responses API."""
+
+from typing import Any
+
+import msgspec
+
+from everycall.integrations.formats import exchange
+from everycall.integrations.formats.exchange import Json, Reply, Request, Tokens, ToolCall, ToolResult, version_of
+from everycall.integrations.formats.merging import append_text, joined
+
+CLOSING = ("response.completed", "response.incomplete", "response.failed")
+# A delta event: (the item's list that it grows a part of, if any, and the key that it grows)
+DELTAS = {
+    "response.output_text.delta": ("content", "text"),
+    "response.refusal.delta": ("content", "refusal"),
+    "response.reasoning_text.delta": ("content", "text"),
+    "response.reasoning_summary_text.delta": ("summary", "text"),
+    "response.function_call_arguments.delta": (None, "arguments"),
+    "response.mcp_call_arguments.delta": (None, "arguments"),
+    "response.custom_tool_call_input.delta": (None, "input"),
+    "response.code_interpreter_call_code.delta": (None, "code"),
+}
+PARTS = {"response.content_part.added": "content", "response.reasoning_summary_part.added": "summary"}
+RESULT_KEYS = ("output", "outputs", "result", "results", "tools")
+ENVELOPE_KEYS = ("id", "call_id", "type", "status", "error", "caller", "created_by", "execution")
+
+
+class Body(msgspec.Struct):
+    model: str | None = None
+    stream: bool | None = None
+    input: list[msgspec.Raw] | str | None = None
+    instructions: Any = None
+    prompt: Json | None = None
+    tools: Any = None
+    previous_response_id: str | None = None
+
+
+def read_request(body: bytes) -> Request:
+    request = exchange.decode(body, Body)
+    items = request.input if type(request.input) is list else []
+    stored_prompt = request.prompt and [request.prompt.get("id"), request.prompt.get("version")]
+    instructions = [request.instructions, stored_prompt, *exchange.leading_instructions(items)]
+    return Request(
+        model=request.model,
+        streamed=bool(request.stream),
+        instructions_hash=version_of([part for part in instructions if part]),
+        tool_schema_version=version_of(request.tools),
+        previous_response_id=request.previous_response_id,
+        # Calls and outputs may alternate, so a call does not mark where the model's last turn ended.
+        tool_results=[_result(item) for item in exchange.since_last_reply(items) if _is_output(item)],
+    )
+
+
+def assemble(events: list[Json]) -> tuple[Json, bool]:
+    last = next((event for event in reversed(events) if "response" in event), {})
+    document, closed = last.get("response", {}), last.get("type") in CLOSING
+    if closed and document.get("output"):
+        return document, True
+    items: dict[int, Json] = {}
+    for event in events:
+        kind = event["type"]
+        if kind in ("response.output_item.added", "response.output_item.done"):
+            items[event["output_index"]] = event["item"]
+        elif kind in PARTS:
+            item = items[event["output_index"]]
+            item[PARTS[kind]] = [*(item.get(PARTS[kind]) or ()), event["part"]]
+        elif kind in DELTAS:
+            parts, key = DELTAS[kind]
+            item = items[event["output_index"]]
+            append_text(item[parts][event[f"{parts}_index"]] if parts else item, key, event["delta"])
+    return document | {"output": joined([items[index] for index in sorted(items)])}, closed
+
+
+def summarise(document: Json) -> Reply:
+    usage = document.get("usage") or {}
+    cache = usage.get("input_tokens_details") or {}
+    status = None if document.get("status") == "in_progress" else document.get("status")
+    reply = Reply(
+        response_id=document.get("id"),
+        response_model=document.get("model"),
+        finish_reason=(document.get("incomplete_details") or {}).get("reason") or status,
+        tokens=Tokens(
+            usage.get("input_tokens"),
+            usage.get("output_tokens"),
+            cache.get("cached_tokens"),
+            cache.get("cache_write_tokens"),
+            (usage.get("output_tokens_details") or {}).get("reasoning_tokens"),
+        ),
+    )
+    reply.tool_results = [_result(item) for item in document["output"] if _is_output(item)]
+    answered = {result.id for result in reply.tool_results}
+    for item in document["output"]:
+        if item["type"].endswith("_call"):
+            # The program answers a call by its call_id. The provider's own tools hold their result in the item.
+            is_inline = not item.get("call_id")
+            name = item.get("name") or item["type"].removesuffix("_call")
+            call_id = item.get("call_id") or item.get("id")
+            reply.tool_calls.append(ToolCall(call_id, name, _arguments(item), is_inline or call_id in answered))
+            if is_inline and item.get("status") in (None, "completed", "failed"):
+                reply.tool_results.append(_result(item))
+    return reply
+
+
+def _is_output(item: Json) -> bool:
+    return (item.get("type") or "").endswith("_output")
+
+
+def _arguments(item: Json) -> Any:
+    if "arguments" in item:
+        return exchange.parsed_arguments(item["arguments"])
+    if "input" in item:
+        return item["input"]
+    return {key: value for key, value in item.items() if key not in ENVELOPE_KEYS and key not in RESULT_KEYS}
+
+
+def _result(item: Json) -> ToolResult:
+    content = next((item[key] for key in ("error", *RESULT_KEYS) if item.get(key) is not None), None)
+    failed = bool(item.get("error")) or item.get("status") == "failed"
+    return ToolResult(item.get("call_id") or item.get("id"), content, failed)

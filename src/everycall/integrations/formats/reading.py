@@ -1,0 +1,135 @@
+"""Read a whole request or reply in its endpoint's format."""
+
+from collections.abc import Mapping
+from typing import Any
+
+import msgspec
+
+from everycall.integrations.formats import (
+    anthropic,
+    bedrock_converse,
+    bedrock_invoke,
+    gemini,
+    ollama,
+    openai_chat,
+    openai_responses,
+)
+from everycall.integrations.formats.endpoints import Endpoint
+from everycall.integrations.formats.exchange import Json, Reply, Request, Tokens, ToolCall, ToolResult, decode
+from everycall.integrations.formats.framing import Frames, decompressor
+
+FORMATS = {
+    module.__name__.rpartition(".")[2]: module
+    for module in (anthropic, bedrock_converse, bedrock_invoke, gemini, ollama, openai_chat, openai_responses)
+}
+# What walking a document of the wrong shape raises.
+WRONG_SHAPE = (ValueError, TypeError, LookupError, AttributeError, RecursionError)
+DONE = b"[DONE]"
+MAX_TOKENS = 2**53
+
+
+def read_request(endpoint: Endpoint, body: bytes) -> Request:
+    try:
+        request: Request = FORMATS[endpoint.format].read_request(body)
+        _check_tools([], request.tool_results)
+    except WRONG_SHAPE:
+        request = Request(problem=f"the request is not in the {endpoint.format} format")
+    request.model = request.model or endpoint.model
+    request.streamed = (request.streamed or endpoint.streamed) and endpoint.operation != "embeddings"
+    return request
+
+
+def read_reply(endpoint: Endpoint, status: int, headers: Mapping[str, str], body: bytes, ended_cleanly: bool) -> Reply:
+    """`ended_cleanly` is whether the body was read to its end. A stream's closing event also completes it."""
+    try:
+        body = decompressor(headers)(body)
+        frames = Frames(headers)
+        texts = frames.feed(body) + frames.rest()
+    except Exception:  # each decompressor has its own
+        reply = Reply(complete=ended_cleanly, problem="the reply's content-encoding or framing cannot be undone")
+    else:
+        if status >= 300:
+            reply = _read_refusal(body)
+        else:
+            reply = _read_answer(endpoint, texts, frames.kind != "object", ended_cleanly)
+    if status >= 300:
+        reply.error, reply.complete = reply.error or f"HTTP {status}", False
+    elif endpoint.format == "bedrock_invoke" and reply.tokens.input_tokens is None:
+        reply.tokens = bedrock_invoke.header_tokens(headers)
+    reply.body = body
+    return reply
+
+
+def _read_refusal(body: bytes) -> Reply:
+    try:
+        document = decode(body)
+        first = document[0] if type(document) is list else document
+        return Reply(document=document, error=_error_text(first.get("error") or first))
+    except WRONG_SHAPE:  # a proxy's error page is in no provider's format
+        return Reply()
+
+
+def _read_answer(endpoint: Endpoint, texts: list[bytes], is_stream: bool, ended_cleanly: bool) -> Reply:
+    format = FORMATS[endpoint.format]
+    events, error, problem = _read_events(texts, ended_cleanly)
+    closed = False
+    try:
+        if not events:
+            reply, document = Reply(), None
+            if ended_cleanly and not error:
+                problem, closed = problem or "the reply holds no JSON", True
+        else:
+            document, closed = format.assemble(events) if is_stream else (events[0], True)
+            reply = _checked(format.summarise(document))
+    except WRONG_SHAPE:
+        reply, document = Reply(), None if is_stream else events[0]
+        problem, closed = f"the reply is not in the {endpoint.format} format", ended_cleanly
+    if error:
+        document = {**(document or {}), "error": error}
+    reply.document, reply.problem = document, problem
+    reply.error = _error_text(document["error"]) if document and document.get("error") else None
+    closed = closed or DONE in texts[-1:] or (ended_cleanly and reply.finish_reason is not None)
+    reply.complete = closed and not reply.error
+    return reply
+
+
+def _read_events(texts: list[bytes], ended_cleanly: bool) -> tuple[list[Json], Any, str | None]:
+    """The ordinary events, the provider's error, and what could not be parsed."""
+    events, error, problem = [], None, None
+    for text in texts:
+        if text == DONE:
+            continue
+        try:
+            event = decode(text, Json)
+        except WRONG_SHAPE:
+            if ended_cleanly or text is not texts[-1]:
+                problem = "part of the reply is not a JSON object"
+            continue
+        if event.get("type") == "error" or (event.get("error") and "output" not in event and not event.get("choices")):
+            error = event.get("error") or event
+        else:
+            events.append(event)
+    return events, error, problem
+
+
+def _error_text(error: Any) -> str:
+    return str(error.get("message") or error.get("Message") or error) if type(error) is dict else str(error)
+
+
+def _checked(reply: Reply) -> Reply:
+    """Any server may answer, so what goes into typed columns is checked."""
+    _check_tools(reply.tool_calls, reply.tool_results)
+    reply.response_id, reply.response_model, reply.finish_reason = (
+        str(label) if label else None for label in (reply.response_id, reply.response_model, reply.finish_reason)
+    )
+    counts = msgspec.convert(msgspec.structs.astuple(reply.tokens), list[int | None], strict=False)
+    reply.tokens = Tokens(*(count if count is not None and 0 <= count < MAX_TOKENS else None for count in counts))
+    return reply
+
+
+def _check_tools(calls: list[ToolCall], results: list[ToolResult]) -> None:
+    tools: list[ToolCall | ToolResult] = [*calls, *results]
+    for tool in tools:
+        tool.id = str(tool.id) if tool.id else None
+        if type(tool.name) is not str and (tool.name is not None or isinstance(tool, ToolCall)):
+            raise TypeError("a tool's name is not text")
