@@ -3,11 +3,18 @@
 from everycall.catalog.declare import Column, Relation
 from everycall.catalog.relations import agents, baml, complete, costs, identity, models, retained, runs, trust
 
-__all__ = ["CATALOG_VERSION", "RELATIONS", "Column", "Relation"]
+__all__ = ["CATALOG_VERSION", "GROUPS", "RELATIONS", "Column", "Relation"]
 
 CATALOG_VERSION = "v1"
-RELATIONS: dict[str, Relation] = {
-    relation.name: relation
-    for group in (runs, complete, retained, models, identity, trust, agents, costs, baml)
-    for relation in group.RELATIONS
+GROUPS: dict[str, tuple[Relation, ...]] = {
+    "Runs": runs.RELATIONS,
+    "The complete layer": complete.RELATIONS,
+    "The retained layer": retained.RELATIONS,
+    "Models, tools and feedback": models.RELATIONS,
+    "Code": identity.RELATIONS,
+    "What is missing and what is stored": trust.RELATIONS,
+    "Agent views": agents.RELATIONS,
+    "Cost": costs.RELATIONS,
+    "The `baml query` tables": baml.RELATIONS,
 }
+RELATIONS: dict[str, Relation] = {relation.name: relation for group in GROUPS.values() for relation in group}
