@@ -16,7 +16,6 @@ def settings(store, **changes):
         "keep_content_by_tenant": {},
         "keep_success_ratio": 1.0,
         "feedback_window": 3 * 86400.0,
-        "upload_url": None,
     }
     return SimpleNamespace(store=str(store), **defaults | changes)
 

@@ -72,6 +72,10 @@ def rows[F: Fact](columns: Columns, table: type[F]) -> list[F]:
     return list(map(table, *columns[table].values())) if table in columns else []
 
 
+def as_facts(columns: Columns) -> Facts:
+    return {table: rows(columns, table) for table in columns}
+
+
 def keep_rows(columns: Columns, table: type[Fact], wanted: Sequence[bool]) -> None:
     """Drop, in place, the rows of `table` whose place in `wanted` is false."""
     if not any(wanted):

@@ -9,8 +9,8 @@ from typing import Any
 
 import msgspec
 
-from everycall.evidence import columns, frames, layout, sealed
-from everycall.evidence.facts import TABLES, Fact, Facts
+from everycall.evidence import columns, frames, layout, sealed, tally
+from everycall.evidence.facts import TABLES, Fact, Facts, Run
 
 _KEYS = {table: attrgetter(*table.KEY) for table in TABLES}
 _NOTHING = memoryview(columns.encode_facts({}))
@@ -29,7 +29,7 @@ class Entry(msgspec.Struct, array_like=True):
     """One flush. `settled`, `dictionary` and `open` are batches of columns."""
 
     at: int
-    reaches_back_to: int  # the start of the oldest content generation that its facts name
+    reaches_back_to: int  # the start of the oldest content generation that its settled facts name
     settled: memoryview | None
     dictionary: memoryview | None
     open: memoryview | None
@@ -85,7 +85,7 @@ def read_start(reader: frames.Reader) -> Start:
 class Journal:
     def __init__(self, name: str, data: bytes) -> None:
         self.name = name
-        self.session, self.sequence = layout.journal_of(name)
+        self.session, self.sequence = layout.origin(name)
         self.size = len(data)
         self.start = read_start(frames.Reader(data, growing=True))
         reader = frames.Reader(data, growing=True)
@@ -106,41 +106,44 @@ class Journal:
         for entry in self.entries:
             if entry.replaces_open:
                 held = OpenFacts()
-            changed = columns.decode([entry.open or _NOTHING])
-            held.update({table: columns.rows(changed, table) for table in changed})
+            held.update(columns.as_facts(columns.decode([entry.open or _NOTHING])))
             held.close(entry.closed)
         return held.facts()
 
-    def header(self) -> sealed.Header:
-        return sealed.Header(
-            [self.session],
-            min((entry.reaches_back_to for entry in self.entries), default=self.start.generation_at),
-            max((entry.at for entry in self.entries), default=self.start.started_at),
-            self.start.started_at,
-            self.sequence,
-            holds_feedback=any(entry.holds_feedback for entry in self.entries),
-        )
-
     def seal(self, directory: str, *, also: Facts, checkpoint: Facts | None = None) -> None:
         """Replace the journal by sealed files that hold `also` as well. It may be repeated after a crash."""
-        folders = set()
+        sizes = {}
         for name, data in self._sealed_files(also, checkpoint):
             layout.publish(directory, name, data, self.session)
-            folders.add(layout.path(directory, name).rpartition("/")[0])
-        for folder in folders:
+            sizes[layout.path(directory, name).rpartition("/")[0]] = len(data)
+        for folder in sizes:
             layout.sync(folder)
         layout.remove(layout.path(directory, self.name))
+        tally.add(directory, sum(sizes.values()))
 
     def _sealed_files(self, also: Facts, checkpoint: Facts | None) -> Iterator[tuple[str, bytes]]:
-        stem, header = layout.stem(self.name), self.header()
+        stem, start = layout.stem(self.name), self.start
+        last_at = max((entry.at for entry in self.entries), default=start.started_at)
+        header = sealed.Header([self.session], start.generation_at, last_at, start.started_at or last_at, self.sequence)
         if content := self.content():
-            refused = any(entry.holds_refused for entry in self.entries)
-            own = msgspec.structs.replace(header, first_at=self.start.generation_at, holds_refused=refused)
+            own = msgspec.structs.replace(header, holds_refused=any(entry.holds_refused for entry in self.entries))
             yield f"{stem}.pack", sealed.encode_pack(own, content)
+        header.revisions = [start.revision_id]
         if dictionary := self.dictionary():
-            yield f"{self.start.revision_id or 'unknown'}.{stem}.dictionary", sealed.encode_segment(header, dictionary)
-        # The segment goes last: once it is there, readers pass over the journal.
+            revision = columns.decode(dictionary, fields=["revision_id"]).popitem()[1]["revision_id"][0]
+            yield f"{revision}.{stem}.dictionary", sealed.encode_segment(header, dictionary)
+        # The segment goes last, so that what its facts name is there before it.
         settled = [*self.settled(), columns.encode_facts(also)] if also else self.settled()
         if settled or checkpoint:
+            oldest = min((entry.reaches_back_to for entry in self.entries), default=0)
+            header.first_at = 0 if any(table.VALUES for table in also) else oldest
+            header.holds_feedback = any(entry.holds_feedback for entry in self.entries)
+            header.continued_runs = self._continued_runs(also)
             still_open = None if checkpoint is None else columns.encode_facts(checkpoint)
             yield f"{stem}.segment", sealed.encode_segment(header, settled, still_open)
+
+    def _continued_runs(self, also: Facts) -> list[str]:
+        first = columns.decode([entry.open or _NOTHING for entry in self.entries[:1]], [Run], ["run_id"])
+        ended = {key for entry in self.entries for number, key in entry.closed if number == columns.NUMBERS[Run]}
+        ended.update(map(_KEYS[Run], also.get(Run, ())))
+        return [run_id for run_id in first.get(Run, {}).get("run_id", ()) if run_id in ended]

@@ -2,21 +2,23 @@
 
 import os
 
-LIVE, SEALED, DICTIONARY, DUMPS, ERASURES = "live", "sealed", "dictionary", "dumps", "erasures"
-STAGING, TRASH, INDEX = "staging", "trash", "index"
-LEDGER, SIGNALS, UPKEEP_LOCK, READERS_LOCK = "ledger", "signals", "upkeep.lock", "readers.lock"
+LIVE, SEGMENTS, PACKS, DICTIONARY, DUMPS = "live", "segments", "packs", "dictionary", "dumps"
+ERASURES, EXPORTS, STAGING, TRASH, INDEX = "erasures", "exports", "staging", "trash", "index"
+LEDGER, SIGNALS, TALLY, SCHEDULE, INVENTORY = "ledger", "signals", "tally", "schedule", "inventory"
+UPKEEP_LOCK, READERS_LOCK = "upkeep.lock", "readers.lock"
 
 # A file's name is unique in the store, and its ending tells its folder.
 _FOLDERS = {
     "journal": LIVE,
     "lock": LIVE,
     "partial": LIVE,
-    "segment": SEALED,
-    "pack": SEALED,
+    "segment": SEGMENTS,
+    "pack": PACKS,
     "dictionary": DICTIONARY,
     "dump": DUMPS,
     "tombstone": ERASURES,
     "erasure": ERASURES,
+    "export": EXPORTS,
 }
 
 
@@ -41,10 +43,17 @@ def names(directory: str, folder: str) -> list[str]:
     return [name for name in found if _FOLDERS.get(kind(name)) == folder and name[0] != "."]
 
 
-def journal_of(name: str) -> tuple[str, int]:
-    """The session and sequence number in a journal's name."""
+def journal_names(directory: str) -> list[str]:
+    """In order of session and sequence."""
+    # A listing can miss both a journal that is being created and the one that it replaces. Two cannot both do so.
+    found = {name for _ in range(2) for name in names(directory, LIVE) if name.endswith(".journal")}
+    return sorted((name for name in found if origin(name)[1] >= 0), key=origin)
+
+
+def origin(name: str) -> tuple[str, int]:
+    """The session and sequence number in the name of a journal, segment or pack."""
     session, _, sequence = stem(name).rpartition(".")
-    return session, int(sequence)
+    return session, int(sequence) if sequence.isdecimal() else -1
 
 
 def create(directory: str) -> None:
@@ -53,7 +62,16 @@ def create(directory: str) -> None:
         return
     os.makedirs(directory, 0o700, exist_ok=True)
     # A folder that holds other things, such as the project's root, is not ours to lock up or hide from git.
-    if set(os.listdir(directory)) <= {".gitignore", SEALED, DICTIONARY, DUMPS, LIVE, UPKEEP_LOCK, READERS_LOCK}:
+    if set(os.listdir(directory)) <= {
+        ".gitignore",
+        SEGMENTS,
+        PACKS,
+        DICTIONARY,
+        DUMPS,
+        LIVE,
+        UPKEEP_LOCK,
+        READERS_LOCK,
+    }:
         if os.stat(directory).st_uid == os.geteuid():
             os.chmod(directory, 0o700)
         with open(f"{directory}/.gitignore", "a", opener=private) as ignore:
@@ -61,7 +79,7 @@ def create(directory: str) -> None:
                 ignore.write("*\n")
     for lock in (UPKEEP_LOCK, READERS_LOCK):
         os.close(private(f"{directory}/{lock}", os.O_CREAT))
-    for folder in (SEALED, DICTIONARY, DUMPS, LIVE):
+    for folder in (SEGMENTS, PACKS, DICTIONARY, DUMPS, LIVE):
         os.makedirs(f"{directory}/{folder}", 0o700, exist_ok=True)
 
 

@@ -15,9 +15,6 @@ FACT_BLOCK_BYTES = 1 << 20
 PREFIX_BYTES = 4
 _SMALL_BLOCK_BYTES = 128 << 10
 
-# Which values the facts of a segment may still hold.
-NO_CONTENT, NOTABLE_CONTENT, ALL_CONTENT = range(3)
-
 type Node = tuple[bytes, bytes]
 type Chunk = tuple[Any, Any]  # buffers: the prefixes of some cids, and msgpack `[cids, nodes]`
 
@@ -39,9 +36,8 @@ class Header(msgspec.Struct, array_like=True):
     shared: bool = False
     holds_refused: bool = False  # a pack with content of erased runs, which awaits collection
     holds_feedback: bool = False
-    content: int = ALL_CONTENT
-    reviewed_at: int = 0  # when the retention policy whose checksum is `policy` was last applied
-    policy: int = 0
+    revisions: list[str] = []
+    continued_runs: list[str] = []  # a segment's runs that may have facts in earlier segments
 
 
 def read_header(reader: frames.Reader) -> Header | None:

@@ -8,8 +8,8 @@ from typing import TYPE_CHECKING, Any
 
 import msgspec
 
-from everycall.evidence import columns, frames, layout, locks, sealed, signals, tombstones
-from everycall.evidence.facts import DICTIONARY, Fact, Facts, Feedback
+from everycall.evidence import columns, frames, layout, locks, sealed, signals, tally, tombstones
+from everycall.evidence.facts import DICTIONARY, Fact, Facts, Feedback, Revision
 from everycall.evidence.journal import Entry, Journal, OpenFacts, Start
 from everycall.evidence.tape import Tape
 from everycall.recorder.known import KnownIds
@@ -22,26 +22,29 @@ JOURNAL_BYTES = 2 << 20
 JOURNAL_AGE = 300 * SECOND
 JOURNAL_AGE_WHEN_UPLOADING = SECOND
 GENERATION_BYTES = 64 << 20
+SMALLEST_SHARE = 4 << 10
 GENERATION_NODES = 100_000
 GENERATION_AGE = 3600 * SECOND
+GENERATION_AGE_WITH_REFUSED_CONTENT = 60 * SECOND
 RETRY_AFTER = SECOND
 
 _generation_of = attrgetter("generation")
 
 
 class Spool:
-    """`generation` changes only in `tick`. Nodes appended after that must not rely on any appended before."""
+    """`generation` changes only in `tick`. Nodes appended after that must not rely on any appended before.
 
-    def __init__(self, settings: "Settings", session_id: str, revision_id: str) -> None:
+    When `uploading`, it seals every second, and each segment ends with a checkpoint of the open facts.
+    """
+
+    def __init__(self, settings: "Settings", session_id: str, revision_id: str, *, uploading: bool = False) -> None:
         self.generation = 0
         self._directory = settings.store
         self._session = session_id
         self._revision = revision_id
-        self._uploading = bool(settings.upload_url)
-        # Upkeep cannot touch a journal or the current generation, so both stay small beside the limits.
-        self._journal_bytes = min(JOURNAL_BYTES, settings.max_store_size // 32)
-        self._generation_bytes = min(GENERATION_BYTES, settings.max_store_size // 8)
-        ages = [settings.keep_content, *dict(settings.keep_content_by_tenant or ()).values()]
+        self._uploading = uploading
+        self._budget = settings.max_store_size
+        ages = [settings.keep_content, *settings.keep_content_by_tenant.values()]
         self._generation_age = min(
             [GENERATION_AGE, *(max(SECOND, age * SECOND // 4) for age in ages if age is not None)]
         )
@@ -57,6 +60,8 @@ class Spool:
         self._sequence = self._retry_at = 0
         self._descriptor: int | None = None
         self._behind = self._generation_spoilt = self._dump_wanted = self._erasure_wanted = self._detached = False
+        self._holds_refused = False
+        self._signals_read = signals.length(self._directory)
         self._attach()
 
     def knows(self, table: type[Fact], identifier: object) -> bool:
@@ -70,10 +75,7 @@ class Spool:
         generation. Changes to open facts, and dictionary facts, are kept and go out with the next flush.
         """
         settled = {table: rows for table, rows in settled.items() if rows}
-        for table in DICTIONARY:
-            if rows := settled.pop(table, None):
-                self._unwritten_dictionary.setdefault(table, []).extend(rows)
-                self._known.add(table, list(map(attrgetter(table.KEY[-1]), rows)))
+        self._note_dictionary({table: settled.pop(table) for table in DICTIONARY if table in settled})
         settled, open, refused = self._without_erased(settled, open)
         self._open.update(open)
         closed = self._open.settle(settled)
@@ -81,7 +83,7 @@ class Spool:
         entry.closed, entry.content = closed, sealed.chunks(nodes)
         entry.holds_refused = refused and bool(nodes)
         entry.dictionary = _batch(self._unwritten_dictionary)
-        self._generation_spoilt |= entry.holds_refused
+        self._holds_refused |= entry.holds_refused
         try:
             self._write(msgspec.msgpack.encode(entry))
         except OSError:
@@ -98,6 +100,7 @@ class Spool:
         header = sealed.Header([self._session], now, now, now, self._sequence)
         data = sealed.encode_dump(header, tombstones.without_runs(tape, self._denied))
         layout.publish(self._directory, f"{dump_id}.dump", data, self._session)
+        tally.add(self._directory, len(data))
 
     def tick(self) -> bool:
         """Seal the journal if that is due, and say whether it was sealed. What the disk refuses is tried again."""
@@ -165,7 +168,6 @@ class Spool:
         if lock is None:
             raise frames.StoreError(f"Another process is recording as {self._session}. Start this one again.")
         self._lock = lock
-        self._signals_read = signals.length(self._directory)
         try:
             self._begin_journal()
             self._known = KnownIds(self._directory, self._revision)
@@ -180,8 +182,19 @@ class Spool:
         self._unsealed = [
             name for name in (*self._unsealed, self._name) if os.path.exists(layout.path(self._directory, name))
         ]
+        self._signals_read = min(self._signals_read, signals.length(self._directory))
+        known = self._known
         self._attach()
+        if not self._known.has(Revision, self._revision):
+            self._note_dictionary(known.facts())
+            self._behind = True
         self._detached = False
+
+    def _note_dictionary(self, facts: Facts) -> None:
+        if facts:
+            self._known.add(columns.encode_facts(facts))
+        for table, rows in facts.items():
+            self._unwritten_dictionary.setdefault(table, []).extend(rows)
 
     def _now(self) -> int:
         """Files are related by their times, so these never repeat or go back."""
@@ -189,7 +202,7 @@ class Spool:
         return self._clock
 
     def _entry(self, settled: Facts, open: Facts, *, replaces_open: bool) -> Entry:
-        valued = [rows for facts in (settled, open) for table, rows in facts.items() if table.VALUES and rows]
+        valued = [rows for table, rows in settled.items() if table.VALUES]
         oldest = min([self.generation, *(min(map(_generation_of, rows)) for rows in valued)]) if self.generation else 0
         since = self._generation_starts[oldest]
         return Entry(
@@ -210,6 +223,7 @@ class Spool:
         self._size += len(data)
 
     def _begin_journal(self) -> None:
+        self._share_budget()
         start = Start(self._revision, self._generation_starts[-1], self._now(), self._signals_read)
         entry = self._entry({}, self._open.facts(), replaces_open=True)
         data = frames.assemble(
@@ -228,6 +242,12 @@ class Spool:
         self._size = self._starting_size = len(data)
         self._sequence += 1
 
+    def _share_budget(self) -> None:
+        """Upkeep cannot touch journals or current generations, so those of all processes stay small beside the budget."""
+        share = self._budget // max(2, len(layout.journal_names(self._directory)))
+        self._journal_bytes = max(SMALLEST_SHARE, min(JOURNAL_BYTES, share // 32))
+        self._generation_bytes = max(SMALLEST_SHARE, min(GENERATION_BYTES, share // 4))
+
     def _close_journal(self) -> None:
         descriptor, self._descriptor = self._descriptor, None
         if descriptor is not None and locks.is_open(descriptor, self._identity):
@@ -241,20 +261,22 @@ class Spool:
         )
 
     def _generation_is_over(self, now: int) -> bool:
+        age = now - self._generation_starts[-1]
         return (
             self._erasure_wanted
             or self._generation_spoilt
             or self._start.generation_at != self._generation_starts[-1]
             or self._content_bytes >= self._generation_bytes
             or self._content_nodes >= GENERATION_NODES
-            or (self._content_nodes > 0 and now - self._generation_starts[-1] >= self._generation_age)
+            or (self._content_nodes > 0 and age >= self._generation_age)
+            or (self._holds_refused and age >= GENERATION_AGE_WITH_REFUSED_CONTENT)
         )
 
     def _start_generation(self) -> None:
         self.generation += 1
         self._generation_starts.append(self._now())
         self._content_bytes = self._content_nodes = 0
-        self._generation_spoilt = False
+        self._generation_spoilt = self._holds_refused = False
 
     def _rotate(self, *, new_generation: bool) -> None:
         if new_generation:

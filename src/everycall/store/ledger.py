@@ -10,6 +10,7 @@ class Ledger(msgspec.Struct):
     # A compaction that is committed, but whose files may not all have been moved yet.
     adding: list[str] = []
     removing: list[str] = []
+    uncollected: list[str] = []  # packs that may hold nodes which no fact needs any more
 
 
 def read(directory: str) -> Ledger | None:

@@ -27,16 +27,20 @@ class Nodes:
 
     def load(self, cids: Iterable[bytes]) -> dict[bytes, bytes]:
         """The nodes that are there and intact."""
-        missing = set(cids)
         found: dict[bytes, bytes] = {}
-        if missing:
+        for nodes in self.find(cids):
+            found.update(nodes)
+        return found
+
+    def find(self, cids: Iterable[bytes]) -> Iterator[dict[bytes, bytes]]:
+        """The same, a block's worth at a time."""
+        if missing := set(cids):
             for block in self._candidates(missing):
-                hits = block.keys() & missing if len(block) > len(missing) else missing.intersection(block)
-                found.update(zip(hits, map(block.__getitem__, hits), strict=True))
+                hits = block.keys() & missing
+                yield dict(zip(hits, map(block.__getitem__, hits), strict=True))
                 missing -= hits
                 if not missing:
-                    break
-        return found
+                    return
 
     def _candidates(self, cids: set[bytes]) -> Iterator[dict[bytes, bytes]]:
         prefixes = set(sealed.prefixes(cids))

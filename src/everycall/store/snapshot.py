@@ -147,7 +147,7 @@ class Snapshot:
         journals = [Journal(name, data) for name, data in self._view.journals.items()]
         for journal in journals:
             self._files.note(journal.name, journal.problems)
-        return sorted(journals, key=lambda journal: journal.sequence)
+        return journals
 
     @cached_property
     def _nodes(self) -> Nodes:
@@ -174,7 +174,7 @@ def require(directory: str | os.PathLike[str]) -> str:
     """The absolute path of a store that exists and can be read."""
     path = os.path.abspath(directory)
     try:
-        os.listdir(f"{path}/{layout.SEALED}")
+        os.listdir(f"{path}/{layout.SEGMENTS}")
     except (FileNotFoundError, NotADirectoryError):
         if not os.path.exists(f"{path}/{layout.UPKEEP_LOCK}"):  # Some ways of copying drop empty folders.
             raise StoreError(
@@ -212,31 +212,38 @@ def take(directory: str | os.PathLike[str]) -> Snapshot:
         raise
 
 
-def journal_names(directory: str) -> set[str]:
-    return {name for name in layout.names(directory, layout.LIVE) if name.endswith(".journal")}
+def superseded(name: str, first_journals: dict[str, int]) -> bool:
+    """Whether a segment or pack came from a journal that was read, or from a later one.
+
+    Leaving these out cuts each process at one moment, whatever it has sealed since.
+    """
+    session, sequence = layout.origin(name)
+    return session in first_journals and sequence >= first_journals[session]
+
+
+def first_journals(names: Iterable[str]) -> dict[str, int]:
+    return dict(sorted(map(layout.origin, names), reverse=True))
 
 
 def _look(directory: str) -> _View | None:
-    """None if a journal was sealed or a compaction committed meanwhile."""
+    """None if a journal was sealed before it could be opened, or a compaction was committed meanwhile."""
     taken_at = time.time_ns()
     before = ledger.read(directory)
     erased = tombstones.denied_runs(directory)
-    listed = journal_names(directory)
-    sessions = {layout.journal_of(name)[0] for name in listed}
+    listed = layout.journal_names(directory)
+    firsts = first_journals(listed)
     # A process found dead has written its last, so its journal is read afterwards.
-    live = frozenset(session for session in sessions if locks.is_alive(directory, session))
+    live = frozenset(session for session in firsts if locks.is_alive(directory, session))
     try:
-        journals = {name: layout.read(layout.path(directory, name)) for name in sorted(listed)}
+        journals = {name: layout.read(layout.path(directory, name)) for name in listed}
     except FileNotFoundError:
         return None
-    names = {
-        name for folder in (layout.SEALED, layout.DICTIONARY, layout.DUMPS) for name in layout.names(directory, folder)
-    }
-    if listed != {name for name in journal_names(directory) if layout.journal_of(name)[0] in sessions}:
-        return None
+    # Segments are written last and listed first, so whatever one of them names is listed too.
+    sealed_files = [name for folder in (layout.SEGMENTS, layout.PACKS) for name in layout.names(directory, folder)]
+    names = {name for name in sealed_files if not superseded(name, firsts)}
+    names.update(layout.names(directory, layout.DICTIONARY), layout.names(directory, layout.DUMPS))
     if ledger.read(directory) != before:
         return None
-    journals = {name: data for name, data in journals.items() if f"{layout.stem(name)}.segment" not in names}
     if before is not None:
         names = names.union(before.adding).difference(before.removing)
     return _View(before, sorted(names), journals, live, erased, taken_at)
