@@ -25,6 +25,7 @@ MIN_CHUNK = cython.declare(cython.Py_ssize_t, 192)
 MEAN_CHUNK = cython.declare(uint64_t, 512)
 MAX_CHUNK = cython.declare(cython.Py_ssize_t, 8192)
 CHUNKS_PER_CHUNK = cython.declare(cython.int, 16)
+MIXER = cython.declare(uint64_t, 0x9E3779B97F4A7C15)
 
 
 def quick_hash(data: cython.p_const_uchar, length: cython.Py_ssize_t) -> uint64_t:
@@ -33,14 +34,14 @@ def quick_hash(data: cython.p_const_uchar, length: cython.Py_ssize_t) -> uint64_
     word: uint64_t = 0
     while length >= 8:
         memcpy(cython.address(word), data, 8)
-        state = (state ^ word) * 0x9E3779B97F4A7C1
+        state = (state ^ word) * MIXER
         state ^= state >> 29
         data += 8
         length -= 8
     while length:
         length -= 1
         word = word << 8 | data[length]
-    state = (state ^ word) * 0x9E3779B97F4A7C1
+    state = (state ^ word) * MIXER
     return state ^ state >> 32
 
 
