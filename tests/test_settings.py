@@ -87,6 +87,7 @@ def test_a_misspelt_name_gets_the_nearest():
     [
         b'\xef\xbb\xbf[tool.everycall]\r\nredact = "pii"\r\n',
         b'[tool]\neverycall.redact = "pii"',
+        b'tool = { everycall = { redact = "pii" } }',
         b"[ tool.'everycall' ]\nredact='PII'",
     ],
 )

@@ -107,6 +107,7 @@ def durations(value: object) -> dict[str, float]:
         raise ValueError('a duration for each tenant, such as { acme = "7d" } or acme=7d,globex=30d') from None
 
 
+LISTS = (names, modules, durations)
 # name: (parser, default, meaning)
 DEFINITIONS: dict[str, tuple[Callable[[object], object], object, str]] = {
     "store": (folder, ".everycall", "the folder that holds the record"),
@@ -240,7 +241,7 @@ def _environment_settings() -> Iterator[tuple[str, str]]:
         if key.startswith(PREFIX) and not key.startswith(SERVICE_LINKS):
             name, value = key.removeprefix(PREFIX).lower(), os.environ[key]
             # Compose files pass an unset variable as empty, which has a meaning only for a list.
-            if value.strip() or name not in DEFINITIONS or DEFINITIONS[name][0] in (names, modules, durations):
+            if value.strip() or name not in DEFINITIONS or DEFINITIONS[name][0] in LISTS:
                 yield name, value
 
 
@@ -252,8 +253,7 @@ def _file_settings(file: str) -> dict[str, object]:
         return {}
     except OSError as error:
         raise SettingsError(f"Cannot read {file}: {error.strerror}. Make it readable.") from None
-    # Dropping NULs lets a UTF-16 file reach the error below, where it would otherwise be ignored.
-    if b"everycall" not in data.replace(b"\0", b"").lower():
+    if not _may_configure(data):
         return {}
     import tomllib
 
@@ -272,3 +272,13 @@ def _file_settings(file: str) -> dict[str, object]:
     if not isinstance(table, dict):
         raise SettingsError(f"tool.everycall in {file} is not a table. Put the settings under [tool.everycall].")
     return table
+
+
+def _may_configure(data: bytes) -> bool:
+    """Whether everycall may be a key, and not just a dependency. It spares most programs 15 ms of importing tomllib."""
+    # Dropping NULs and byte order marks lets a UTF-16 file reach its error, where it would otherwise be ignored.
+    lines = data.lower().translate(None, b"\0\xef\xbb\xbf\xfe\xff \t\"'").replace(b"==", b" ").splitlines()
+    return any(
+        b"everycall" in line and (line.startswith(b"[") or b"everycall." in line or b"everycall=" in line)
+        for line in lines
+    )

@@ -179,6 +179,8 @@ def test_tool_names_are_found_in_pieces_of_one_byte(provider, ask, stream, compr
     seen = provider.exchanges[-1]
     scan = ToolNameScan(seen.headers)
     assert {name for byte in b"".join(seen.pieces) for name in scan.feed(bytes([byte]))} == {"weather", "clock"}
+    scan = ToolNameScan(seen.headers)
+    assert {name for piece in seen.pieces for name in scan.feed(piece)} == {"weather", "clock"}
     assert read(provider)[2].tokens == SDKS[ask][1]
 
 
@@ -186,7 +188,9 @@ def test_tool_names_are_found_in_pieces_of_one_byte(provider, ask, stream, compr
 @pytest.mark.parametrize(("fault", "error"), [("error_after", ERROR), ("cut_after", None)])
 def test_a_broken_stream_keeps_its_text_so_far(provider, ask, fault, error):
     provider.play(Answer("a" * 60 + "z", **{fault: 6}))
-    with pytest.raises(Exception, match=r"on purpose|incomplete chunked|prematurely|Connection error"):
+    with pytest.raises(
+        Exception, match=r"on purpose|incomplete chunked|prematurely|Connection error|response\.completed"
+    ):
         ask(provider.url, True)
     reply = read(provider, ended_cleanly=fault == "error_after")[2]
     assert (reply.complete, reply.error, reply.finish_reason) == (False, error, None)

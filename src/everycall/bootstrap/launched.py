@@ -13,5 +13,5 @@ def start(announce: bool) -> None:
         start_launched(announce)
 
     # A recorded script may call the everycall command, which is no part of the program.
-    if os.path.basename(sys.argv[0]) != "everycall":
+    if os.path.basename(sys.argv[0]) != "everycall" and sys.orig_argv[1:3] != ["-m", "everycall"]:
         with_standard_modules(start_recorder)

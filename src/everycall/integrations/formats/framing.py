@@ -56,6 +56,10 @@ class Frames:
         self.pending[:] = rest
         return self._events(lines) if self.kind == "events" else [line for line in lines if line.strip()]
 
+    def are_whole_events(self, piece: bytes) -> bool:
+        """Whether leaving this piece out would change none of the texts that follow."""
+        return self.kind == "events" and not self.pending and not self._data and piece.endswith((b"\n\n", b"\n\r\n"))
+
     def rest(self) -> list[bytes]:
         """What is left when the body ends. The last text may have been cut short."""
         if self.kind == "events":

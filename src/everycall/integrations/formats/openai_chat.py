@@ -45,7 +45,9 @@ def assemble(events: list[Json]) -> tuple[Json, bool]:
     document: Json = {}
     choices: dict[int, Json] = {}
     fragments: dict[int, list[Json]] = {}
+    previous: Json = {}
     for event in events:
+        event.pop("obfuscation", None)  # padding that only streams have
         for piece in event.pop("choices", None) or ():
             index = piece.get("index") or 0
             choice = choices.setdefault(index, {})
@@ -54,10 +56,10 @@ def assemble(events: list[Json]) -> tuple[Json, bool]:
                     fragments.setdefault(index, []).extend(calls)
                 merge(choice.setdefault("message", {"role": "assistant", "content": None}), delta, GROWING)
             merge(choice, piece, GROWING)
-        merge(document, event)
+        if event != previous:
+            merge(document, previous := event)
     for index, pieces in fragments.items():
         choices[index]["message"]["tool_calls"] = _assemble_calls(pieces)
-    document.pop("obfuscation", None)  # padding that only streams have
     if document.get("object") == "chat.completion.chunk":
         document["object"] = "chat.completion"
     return document | {"choices": joined([choices[index] for index in sorted(choices)])}, False

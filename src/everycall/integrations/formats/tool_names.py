@@ -29,7 +29,10 @@ class ToolNameScan:
         if (frames := self._frames) is None:
             return []
         try:
-            texts = frames.feed(piece := self._decompress(piece))
+            piece = self._decompress(piece)
+            if b'"name"' not in piece and frames.are_whole_events(piece):
+                return []
+            texts = frames.feed(piece)
         except Exception:  # each decompressor has its own; read_reply() reports the fault
             self._frames = None
             return []
