@@ -1,6 +1,10 @@
 """An always-on recorder for Python LLM and agent programs."""
 
+from everycall.api import current_run_id, dump, flush, run, start
+from everycall.recorder.marks import capture, entrypoint, ignore
+
 __version__ = "0.1.0"
+__all__ = ["capture", "current_run_id", "dump", "entrypoint", "flush", "ignore", "query", "run", "start"]
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:

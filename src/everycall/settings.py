@@ -144,6 +144,7 @@ DEFINITIONS: dict[str, tuple[Callable[[object], object], object, str]] = {
     "keep_success_ratio": (ratio, 1.0, "the share of ordinary successful runs that keep their content"),
     "feedback_window": (duration, "3d", "how long every run keeps its content before thinning"),
     "keep_content_by_tenant": (durations, {}, "keep_content for single tenants"),
+    "upload_url": (label, None, "the server that sealed files are uploaded to"),
     "service": (label, None, "a name for this service"),
     "outcome_version": (label, None, "a version for the meaning of outcomes"),
 }

@@ -1,0 +1,72 @@
+# cython: binding=False
+"""What a code object's instructions say of its parameters and of how it raised."""
+
+from __future__ import annotations
+
+from opcode import opmap, opname
+from types import CodeType
+
+import cython
+
+CO_VARARGS, CO_VARKEYWORDS = 0x4, 0x8
+ABSENT = -1
+
+EXTENDED_ARG = cython.declare(cython.int, opmap["EXTENDED_ARG"])
+STORE_FAST = cython.declare(cython.int, opmap["STORE_FAST"])
+DELETE_FAST = cython.declare(cython.int, opmap.get("DELETE_FAST", ABSENT))
+STORE_DEREF = cython.declare(cython.int, opmap["STORE_DEREF"])
+DELETE_DEREF = cython.declare(cython.int, opmap["DELETE_DEREF"])
+STORE_THEN_STORE = cython.declare(cython.int, opmap.get("STORE_FAST_STORE_FAST", ABSENT))
+STORE_THEN_LOAD = cython.declare(cython.int, opmap.get("STORE_FAST_LOAD_FAST", ABSENT))
+
+
+def parameters_of(code: CodeType) -> tuple[str, ...]:
+    starred = (code.co_flags & (CO_VARARGS | CO_VARKEYWORDS)).bit_count()
+    return code.co_varnames[: code.co_argcount + code.co_kwonlyargcount + starred]
+
+
+def rebound_parameters(code: CodeType) -> tuple[int, ...]:
+    """The positions of the parameters that the code, or a closure inside it, can assign or delete."""
+    parameters = parameters_of(code)
+    assigned = _assigned(code, set(parameters))
+    return tuple([position for position, name in enumerate(parameters) if name in assigned])
+
+
+def _assigned(code: CodeType, names: set[str]) -> set[str]:
+    if not names:
+        return names
+    instructions: bytes = code.co_code
+    targets = set()
+    operand: cython.int = 0
+    position: cython.Py_ssize_t
+    for position in range(0, len(instructions), 2):
+        operation: cython.int = instructions[position]
+        operand = operand << 8 | instructions[position + 1]
+        if operation in (STORE_FAST, DELETE_FAST, STORE_DEREF, DELETE_DEREF):
+            targets.add(operand)
+        elif operation == STORE_THEN_STORE:
+            targets.update((operand >> 4, operand & 15))
+        elif operation == STORE_THEN_LOAD:
+            targets.add(operand >> 4)
+        if operation != EXTENDED_ARG:
+            operand = 0
+    found = names & {code._varname_from_oparg(target) for target in targets}  # type: ignore[attr-defined]
+    for inner in code.co_consts:
+        if type(inner) is CodeType:
+            found |= _assigned(inner, names.intersection(inner.co_freevars))
+    return found
+
+
+def error_source(code: CodeType, offset: int) -> str:
+    """Whether the instruction raised by itself, called something that did, or awaited something that did."""
+    instructions = code.co_code
+    while offset > 0 and opname[instructions[offset]] == "CACHE":
+        offset -= 2
+    name = opname[instructions[max(offset, 0)]]
+    if name in ("SEND", "YIELD_VALUE", "CLEANUP_THROW", "RESUME"):
+        return "future_resume"
+    return "native_call" if name.startswith("CALL") else "bytecode"
+
+
+def line_at(code: CodeType, offset: int) -> int | None:
+    return next((line for start, end, line in code.co_lines() if start <= offset < end), None)

@@ -1,0 +1,5 @@
+from everycall.recorder.runs cimport Run, Value
+
+cpdef Value capture_value(Run run, value)
+cpdef Value capture_arguments(Run run, tuple names, list values, bint of_failure)
+cpdef Value capture_error(Run run, BaseException error)

@@ -1,0 +1,59 @@
+# cython: binding=False
+"""Take snapshots of values for the writer, within a bound on the bytes that wait for it."""
+
+from __future__ import annotations
+
+import cython
+from cython.cimports.everycall.recorder.issues import count_issue
+from cython.cimports.everycall.recorder.runs import LOST, NOT_CAPTURED, Run, Value, absent, session
+from cython.cimports.libc.stdint import int64_t
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from typing import Any
+
+    from everycall.recorder.capture import Capturer
+
+# The values of failures are shed last.
+MOST_QUEUED_BYTES = cython.declare(int64_t, 24 << 20)
+MOST_QUEUED_BYTES_FOR_FAILURES = cython.declare(int64_t, 32 << 20)
+
+capturer = cython.declare(object, None)
+
+
+def use(chosen: Capturer | None) -> None:
+    """With no capturer, every value is `not_captured`."""
+    global capturer
+    capturer = chosen
+
+
+@cython.cfunc
+def refusal(run: Run, of_failure: cython.bint) -> Value:
+    if capturer is None:
+        return NOT_CAPTURED
+    if session.queued_bytes < (MOST_QUEUED_BYTES_FOR_FAILURES if of_failure else MOST_QUEUED_BYTES):
+        return None
+    run.values_lost += 1
+    count_issue(run, "value_capture", "values", "queue_full")
+    return LOST
+
+
+@cython.cfunc
+def queued(run: Run, snapshot: object) -> Value:
+    value: Value = absent("pending")
+    value.snapshot, value.size = snapshot, snapshot.size  # type: ignore[attr-defined]
+    session.queued_bytes += value.size
+    run.values_kept += 1
+    return value
+
+
+def capture_value(run: Run, value: object) -> Value:
+    return refusal(run, False) or queued(run, capturer.value(value))
+
+
+def capture_arguments(run: Run, names: tuple[Any, ...], values: list[Any], of_failure: cython.bint) -> Value:
+    return refusal(run, of_failure) or queued(run, capturer.arguments(names, values))
+
+
+def capture_error(run: Run, error: BaseException) -> Value:
+    return refusal(run, True) or queued(run, capturer.error(error))

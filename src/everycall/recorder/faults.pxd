@@ -1,0 +1,1 @@
+cpdef void report(BaseException error) noexcept

@@ -1,0 +1,81 @@
+"""The decorators. Each only notes something about a function's code, and returns the same object."""
+
+from __future__ import annotations
+
+from types import CodeType, FunctionType
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from collections.abc import Callable
+    from typing import overload
+
+
+class Marks:
+    entrypoint = ignored = False
+    inputs = output = error = True
+    reasons: tuple[str, ...] = ()  # why every call is retained
+
+    def __init__(self, code: CodeType) -> None:
+        self.code = code
+
+
+# By the id of the code, since equal code objects may come from different files.
+marked: dict[int, Marks] = {}
+listeners: list[Callable[[Marks], None]] = []
+
+
+def mark(target: object, reason: str | None = None, **changes: bool) -> None:
+    code = _code_of(target)
+    marks = marked.get(id(code)) or marked.setdefault(id(code), Marks(code))
+    vars(marks).update(changes)
+    if reason is not None and reason not in marks.reasons:
+        marks.reasons += (reason,)
+    for listener in listeners:
+        listener(marks)
+
+
+def _code_of(target: object) -> CodeType:
+    """The innermost function, because a wrapper's code is shared by everything that it wraps."""
+    found, inner = None, target
+    for _ in range(100):
+        if isinstance(inner, FunctionType):
+            found = inner.__code__
+        for name in ("__wrapped__", "__func__", "fget", "func"):
+            if (wrapped := getattr(inner, name, None)) is not None:
+                inner = wrapped
+                break
+        else:
+            break
+    if found is None:
+        raise TypeError(f"everycall can mark only a Python function, not a {type(target).__name__}.")
+    return found
+
+
+def entrypoint[F](function: F) -> F:
+    """Make each call the root of a run. Inside another open run it is a retained call of that run."""
+    mark(function, entrypoint=True)
+    return function
+
+
+def ignore[F](function: F) -> F:
+    """Fold the function into its caller: it is not counted, and its callees count as the caller's."""
+    mark(function, ignored=True)
+    return function
+
+
+if TYPE_CHECKING:
+
+    @overload
+    def capture[F](function: F, /) -> F: ...
+    @overload
+    def capture[F](*, inputs: bool = True, output: bool = True, error: bool = True) -> Callable[[F], F]: ...
+
+
+def capture(function: object = None, /, *, inputs: bool = True, output: bool = True, error: bool = True) -> object:
+    """Retain every call, with the values chosen. A value that is switched off is never read, even after a failure."""
+
+    def decorate(function: object) -> object:
+        mark(function, "manual", inputs=inputs, output=output, error=error)
+        return function
+
+    return decorate if function is None else decorate(function)

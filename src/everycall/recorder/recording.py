@@ -1,0 +1,177 @@
+"""A process's recording, from its start, through forks, to its exit."""
+
+from __future__ import annotations
+
+import atexit
+import os
+import sys
+
+from everycall.recorder import (
+    calls,
+    captured,
+    clock,
+    collect,
+    dumps,
+    endings,
+    failures,
+    faults,
+    interpreter,
+    links,
+    monitor,
+    pending,
+    policy,
+    sight,
+    spawns,
+    sweeps,
+    tape,
+)
+from everycall.recorder.capture import Capturer
+from everycall.recorder.project_code import ProjectCode
+from everycall.recorder.runs import current_session
+from everycall.recorder.scopes import Scope
+from everycall.recorder.watch import watch
+from everycall.recorder.writer import Writer, thread_id
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from collections.abc import Callable
+    from types import FrameType
+
+    from everycall.evidence.facts import Revision
+    from everycall.settings import Settings
+
+# 0, 1, 2 and 5 are meant for debuggers, coverage, profilers and optimisers, which may ask for theirs later.
+TOOL_IDS = (4, 3, 5, 0, 1, 2)
+EXIT_SECONDS = 2
+OUTERMOST_FUNCTIONS = ("<module>", "_run_module_as_main")
+
+
+def start(settings: Settings, starter: str | None, upkeep: Callable[[], None], *, wanted: bool) -> Recording | None:
+    """Record this process, or say why that cannot be. One that is not `wanted` for itself starts out dormant."""
+    if not interpreter.check():
+        version = f"{sys.version.split()[0]}{sys.abiflags}"
+        faults.warn(
+            "start", f"not recording: Python {version} is not supported. Use CPython 3.12 to 3.15 with the GIL."
+        )
+        return None
+    tool = next((tool for tool in TOOL_IDS if sys.monitoring.get_tool(tool) is None), None)
+    if tool is None:
+        faults.warn("start", "not recording: other tools hold every sys.monitoring id. Switch one of them off.")
+        return None
+    sys.monitoring.use_tool_id(tool, "everycall")
+    return Recording(settings, ProjectCode(settings, starter), tool, upkeep, wanted)
+
+
+class Recording:
+    def __init__(
+        self, settings: Settings, project_code: ProjectCode, tool: int, upkeep: Callable[[], None], wanted: bool
+    ) -> None:
+        self.settings, self.project_code, self._tool, self._upkeep = settings, project_code, tool, upkeep
+        self.announce = False
+        self.ended = False
+        captured.use(Capturer(settings, project_code.is_project_module) if settings.capture_values else None)
+        endings.treat_as_control_flow(settings.control_flow)
+        policy.set_slow_call(settings.slow_call)
+        sight.install(tool, project_code)
+        spawns.install()
+        # These end a process with no exit hooks.
+        watch("/multiprocessing/process.py", "BaseProcess._bootstrap", returned=self._child_process_ends)
+        for function in (os._exit, os.execv, os.execve):
+            spawns.before_builtin(function, self._save_what_there_is)
+        clock.calibrate()
+        self._begin(dormant=not wanted)
+        os.register_at_fork(before=self._before_fork, after_in_parent=self._after_fork, after_in_child=self._in_child)
+        atexit.register(self._at_exit)
+        monitor.enable(tool, self._exception_at_bottom)
+
+    def _begin(self, *, dormant: bool, revision: Revision | None = None) -> None:
+        session = current_session()
+        session.reset()
+        tape.reset(self.settings.tape_size, self.settings.raw)
+        dumps.reset(self.settings.dump_interval, self.settings.dumps_per_hour)
+        self._main_thread = thread_id()
+        self._program_ended = False
+        self.main = Scope("main", _program_name())
+        self.writer = Writer(self.settings, self.project_code, self._upkeep, dormant=dormant, revision=revision)
+        session.wake_writer, session.shed = self.writer.wake, collect.shed
+        self.writer.resume()
+
+    def open_block(self, name: str) -> Scope | None:
+        try:
+            return Scope("entrypoint", name)
+        except Exception as error:
+            faults.report(error)
+            return None
+
+    def _before_fork(self) -> None:
+        if not self.ended:
+            self.writer.pause()
+
+    def _after_fork(self) -> None:
+        if self.ended:
+            return
+        if thread_id() == self._main_thread:
+            # Python warns of a fork beside other threads, and counts them only after this hook.
+            pending.when_back_in(sys._getframe().f_back, self.writer.resume)
+        else:
+            self.writer.resume()
+
+    def _in_child(self) -> None:
+        if self.ended:
+            return
+        parent = links.current_run()
+        self.writer.forsake()
+        calls.forget_all()
+        failures.forget_all()
+        collect.forget_described()
+        self._begin(dormant=True, revision=self.writer.revision)
+        self.main.run.parent_id, self.main.run.tags = parent.id, parent.tags and parent.tags.copy()
+
+    def _exception_at_bottom(self, frame: FrameType, error: BaseException) -> None:
+        is_program = frame.f_back is None and frame.f_code.co_name in OUTERMOST_FUNCTIONS
+        if is_program and thread_id() == self._main_thread and not self._program_ended and not sys.flags.inspect:
+            # Threads and exit hooks are still to run, so the run ends later. The error must not be kept till then.
+            self._program_ended = True
+            self.main.end_later_with(error)
+
+    def _child_process_ends(self, _: FrameType, exit_code: int) -> None:
+        self.end(SystemExit(exit_code) if exit_code else None)
+
+    def _save_what_there_is(self) -> None:
+        if not self.ended:
+            self.writer.flush(EXIT_SECONDS)
+
+    def _at_exit(self) -> None:
+        # A script that does not compile has no frame for its error to leave.
+        error = getattr(sys, "last_exc", None)
+        self.end(error if isinstance(error, SyntaxError) and error.__traceback__ is None else None)
+
+    def end(self, error: BaseException | None = None) -> None:
+        """End every run and seal the record, waiting a bounded time for that."""
+        if self.ended:
+            return
+        self.ended = True
+        monitor.disable(self._tool)
+        if self.writer.is_dormant:
+            return
+        sweeps.end_all_but_main()
+        self.main.close(error)
+        try:
+            finished = self.writer.close(EXIT_SECONDS)
+        except KeyboardInterrupt:
+            return
+        if not finished:
+            faults.warn("store", f"the store took over {EXIT_SECONDS} s at exit, so the last moments may be missing.")
+        elif self.announce and os.isatty(2):
+            faults.warn("exit", f"recorded. See it with: everycall show {self.main.run.id[:8]}")
+
+
+def _program_name() -> str:
+    arguments = sys.orig_argv
+    if sys.argv[:1] == ["-m"]:  # Python has yet to find the module
+        return arguments[len(arguments) - len(sys.argv)].removeprefix("-m")
+    spec = getattr(sys.modules.get("__main__"), "__spec__", None)
+    if spec is not None:
+        return str(spec.name).removesuffix(".__main__")
+    script = sys.argv[0] if sys.argv else ""
+    return "python" if script in ("", "-", "-c") else os.path.basename(script.rstrip("/"))

@@ -1,0 +1,69 @@
+from libc.stdint cimport int64_t, uint64_t
+
+from everycall.recorder.functions cimport Function
+from everycall.recorder.structs cimport Node
+
+cdef class Value:
+    cdef readonly str state
+    cdef readonly object cid
+    cdef readonly int64_t generation
+    cdef object snapshot
+    cdef int64_t size
+
+cdef class Run:
+    cdef readonly uint64_t number, root_call
+    cdef readonly str id, kind, status
+    cdef public str parent_id
+    cdef readonly Function function
+    cdef readonly int64_t started_at, born
+    cdef public str error_type
+    cdef public dict fields, tags
+    cdef public int64_t calls_retained, threads_total, dumps_suppressed, values_kept, values_lost, records_lost
+    cdef int64_t duration, holds, contexts, calls_started, calls_ended, calls_errored, calls_cancelled
+    cdef Value input, output
+    cdef Node *root
+    cdef Node *nodes
+    cdef Node *dirty
+    cdef dict overflow, issues
+    cdef list attached, undecided
+    cdef readonly bint named
+    cdef readonly bint failing
+    cdef bint settling, queued, written, over
+    cpdef changed(self)
+    cpdef hold(self)
+    cpdef release(self)
+    cpdef attach(self, Record record)
+
+cdef class Batch:
+    cdef readonly object facts, encoder, spool, revision_id
+    cdef readonly int64_t generation
+    cdef readonly dict settled, open
+    cpdef add(self, fact, bint settled)
+    cpdef encode(self, Value value)
+
+cdef class Record:
+    cdef public Run run
+    cdef public bint settled
+    cdef bint queued, written, over
+    cpdef changed(self)
+    cpdef settle(self)
+    cpdef prepare(self, Batch batch)
+    cpdef fact(self, Batch batch)
+
+cdef class Session:
+    cdef readonly str id
+    cdef uint64_t key
+    cdef readonly uint64_t first_run, last_run
+    cdef public Run main
+    cdef readonly dict runs
+    cdef list changed_runs, changed_records
+    cdef int64_t queued_bytes
+    cdef public object wake_writer, shed
+    cdef bint writer_woken
+    cpdef str run_id(self, uint64_t number)
+    cdef backlog_grew(self)
+
+cdef Session session
+cdef Value NOT_APPLICABLE, NOT_CAPTURED, PENDING, LOST
+
+cdef Value absent(str state)

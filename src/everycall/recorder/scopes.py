@@ -1,0 +1,139 @@
+# cython: binding=False
+"""Runs that no function roots: `main`, a `with run()` block, a request."""
+
+from __future__ import annotations
+
+import cython
+from cython import NULL, cast
+from cython.cimports.everycall.recorder.calls import Hosting, begin_wait, end_wait, host, unhost
+from cython.cimports.everycall.recorder.captured import capture_arguments, capture_value
+from cython.cimports.everycall.recorder.clock import now
+from cython.cimports.everycall.recorder.endings import ending_of
+from cython.cimports.everycall.recorder.failures import call_failed
+from cython.cimports.everycall.recorder.functions import Function, synthetic
+from cython.cimports.everycall.recorder.interpreter import (
+    FramePointer,
+    ObjectPointer,
+    PyEval_GetFrame,
+    PyThreadState_Get,
+    frame_of,
+    running_frame,
+)
+from cython.cimports.everycall.recorder.kept import Kept, kept_of
+from cython.cimports.everycall.recorder.links import caller_of, set_main_root, thread_link
+from cython.cimports.everycall.recorder.monitor import close_call, open_frameless
+from cython.cimports.everycall.recorder.policy import begin_root, fail_run, open_run, take_outcome
+from cython.cimports.everycall.recorder.runs import Run, session
+from cython.cimports.everycall.recorder.structs import ERRORED, GENERATOR, SUCCEEDED, CallPointer
+from cython.cimports.everycall.recorder.tape import rename_run
+from cython.cimports.everycall.recorder.tree import rename_root
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from typing import Any
+
+
+@cython.cclass
+class Scope:
+    """A run with a synthetic root call, from when this is made until `close`.
+
+    With `named` false the name is provisional, and nothing of the run is written until `rename` or `close`.
+    """
+
+    run = cython.declare(Run, visibility="readonly")
+    root: CallPointer
+    hosting: Hosting
+    ending: cython.int
+
+    def __init__(self, kind: str, name: str, named: bool = True) -> None:
+        frame: FramePointer = running_frame(PyThreadState_Get())
+        caller: CallPointer = NULL if kind == "main" else block_owner(frame)
+        parent: Run = None if kind == "main" else cast(Run, caller.under.run) if caller else thread_link(frame).run
+        self.run = open_run(kind, synthetic(name), parent)
+        self.run.named = named
+        self.root = open_frameless(self.run.function, self.run.root, caller)
+        if kind == "main":
+            session.main = self.run
+            set_main_root(self.root)
+        begin_root(self.root, None)
+        if caller and caller.frame:
+            self.hosting = Hosting.__new__(Hosting)
+            self.hosting.root = self.root
+            host(self.hosting, caller, self.run.born)
+        else:
+            self.root.below = caller
+
+    @cython.cfunc
+    @cython.exceptval(check=False)
+    def is_open(self) -> cython.bint:
+        """It may also have been ended by the process's exit, or left behind by a fork."""
+        return bool(self.root.id == self.run.root_call)
+
+    def rename(self, name: str) -> None:
+        if not self.run.named and self.is_open():
+            function: Function = synthetic(name)
+            rename_run(self.run.number, self.run.born, self.run.function.id ^ function.id)
+            rename_root(self.run, function)
+            self.root.function = cast(ObjectPointer, function)
+            self.run.named = True
+
+    def keep_input(self, names: tuple[str, ...], values: list[Any]) -> None:
+        """Keep these as the root's arguments, in place of any kept before."""
+        if self.is_open():
+            kept: Kept = kept_of(self.root)
+            kept.arguments = self.run.input = capture_arguments(self.run, names, values, self.run.failing)
+            kept.taken_at = "entry"
+            kept.changed()
+
+    def keep_output(self, value: object) -> None:
+        if self.is_open():
+            self.run.output = capture_value(self.run, value)
+
+    def begin_wait(self) -> None:
+        if self.is_open():
+            begin_wait(self.root)
+
+    def end_wait(self) -> None:
+        if self.is_open():
+            end_wait(self.root, now())
+
+    def fail(self, error: BaseException | None = None) -> None:
+        """Fail the run though nothing may escape its root, as when a framework turns an error into a response."""
+        if self.is_open():
+            fail_run(self.run, error)
+
+    def end_later_with(self, error: BaseException) -> None:
+        """Take all that is needed from the error that will end the root, so that it need not be kept until `close`."""
+        if self.is_open():
+            self.ending = ending_of(error)
+            if self.ending == ERRORED:
+                call_failed(self.root, error, now())
+            take_outcome(self.run, self.ending, error)
+
+    def close(self, error: BaseException | None = None) -> None:
+        if self.is_open():
+            self.run.named = True
+            if self.hosting is not None:
+                unhost(self.hosting, now())
+            if error is None or self.ending != SUCCEEDED:
+                close_call(self.root, self.ending, NULL, False)
+            else:
+                close_call(self.root, ending_of(error), cast(ObjectPointer, error), False)
+
+
+@cython.cfunc
+def block_owner(frame: FramePointer) -> CallPointer:
+    """The call whose body a block opened here spans. That of a `@contextmanager` generator is its user's."""
+    caller: CallPointer = caller_of(frame, False)
+    while caller and caller.frame and caller.traits & GENERATOR and caller.below and entered_by_contextlib(caller):
+        caller = caller.below
+    return caller
+
+
+@cython.cfunc
+def entered_by_contextlib(call: CallPointer) -> cython.bint:
+    frame_object = cast(object, cast(cython.p_void, PyEval_GetFrame()))
+    while frame_object is not None and frame_of(frame_object) != call.frame:
+        frame_object = frame_object.f_back  # type: ignore[attr-defined]
+    consumer = frame_object and frame_object.f_back  # type: ignore[attr-defined]
+    return consumer is not None and consumer.f_code.co_name in ("__enter__", "__aenter__")

@@ -1,0 +1,32 @@
+"""Put the recorder together with the layers that it may not import, and start it."""
+
+from __future__ import annotations
+
+import os
+
+from everycall import api
+from everycall.errors import EverycallError
+from everycall.settings import Settings, load
+
+
+def start(settings: Settings, starter: str | None, *, wanted: bool) -> None:
+    from everycall.recorder import recording
+
+    def upkeep() -> None:
+        if os.path.exists(f"{os.path.dirname(__file__)}/store/upkeep.py"):
+            from everycall.store.upkeep import upkeep
+
+            upkeep(settings)
+
+    api.recording = recording.start(settings, starter, upkeep, wanted=wanted)
+
+
+def start_launched(announce: bool) -> None:
+    """Start under `everycall run`. `announce` is for the process that the user launched, not for its children."""
+    api.started = True
+    try:
+        start(load(), None, wanted=announce)
+    except EverycallError as error:
+        os.write(2, f"everycall: not recording: {error}\n".encode(errors="replace"))
+    if api.recording is not None:
+        api.recording.announce = announce
