@@ -4,12 +4,9 @@ import csv
 import shutil
 import sys
 import unicodedata
-from typing import Any
 
-from everycall.sql.cells import as_json, as_text, is_number
+from everycall.sql.cells import Row, as_json, as_text, is_number
 from everycall.sql.outcome import Outcome, summarize
-
-type Rows = list[tuple[Any, ...]]
 
 GAP = "  "
 NARROWEST_CUT = 40
@@ -18,7 +15,7 @@ FORMULA_OPENERS = tuple("=+-@＝＋－＠")  # noqa: RUF001
 
 
 class Format:
-    def write(self, columns: list[str], rows: Rows) -> None:
+    def write(self, columns: list[str], rows: list[Row]) -> None:
         raise NotImplementedError
 
     def end(self, outcome: Outcome) -> None:
@@ -34,7 +31,7 @@ class Json(Format):
     def __init__(self) -> None:
         self._lead = self.OPENING
 
-    def write(self, columns: list[str], rows: Rows) -> None:
+    def write(self, columns: list[str], rows: list[Row]) -> None:
         if rows:
             sys.stdout.write(self._lead + "\n" + ",\n".join(_objects(columns, rows)))
             self._lead = ","
@@ -44,14 +41,14 @@ class Json(Format):
 
 
 class JsonLines(Format):
-    def write(self, columns: list[str], rows: Rows) -> None:
+    def write(self, columns: list[str], rows: list[Row]) -> None:
         sys.stdout.write("".join(line + "\n" for line in _objects(columns, rows)))
 
     def end(self, outcome: Outcome) -> None:
         print(as_json({"queryOutcome": outcome}))
 
 
-def _objects(columns: list[str], rows: Rows) -> list[str]:
+def _objects(columns: list[str], rows: list[Row]) -> list[str]:
     return [as_json(dict(zip(columns, row, strict=True))) for row in rows]
 
 
@@ -61,7 +58,7 @@ class Csv(Format):
         self._headed = False
         self._on_terminal = sys.stdout.isatty()
 
-    def write(self, columns: list[str], rows: Rows) -> None:
+    def write(self, columns: list[str], rows: list[Row]) -> None:
         lines = rows if self._headed else [tuple(columns), *rows]
         self._headed = True
         self._writer.writerows([self._field(cell) for cell in line] for line in lines)
@@ -83,7 +80,7 @@ class Table(Format):
         self._longest_cell: int | None = None
         self._cut = False
 
-    def write(self, columns: list[str], rows: Rows) -> None:
+    def write(self, columns: list[str], rows: list[Row]) -> None:
         self._columns = [printable(name) for name in columns]
         cells = [["NULL" if cell is None else printable(as_text(cell)) for cell in row] for row in rows]
         if rows and not self._widths:
@@ -128,7 +125,7 @@ class Table(Format):
 class Plan(Format):
     """The steps of --explain, which are several lines each."""
 
-    def write(self, columns: list[str], rows: Rows) -> None:
+    def write(self, columns: list[str], rows: list[Row]) -> None:
         for step, detail in rows:
             print(f"{step}:", *(f"  {printable(line)}" for line in detail.splitlines()), sep="\n")
 

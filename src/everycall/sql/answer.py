@@ -7,7 +7,8 @@ import threading
 import time
 from collections.abc import Callable, Generator
 
-from everycall.sql.execution import Batch, Execution, Request, Row
+from everycall.sql.cells import Row
+from everycall.sql.execution import Batch, Execution, Request
 from everycall.sql.outcome import Evaluations, Outcome, QueryError, conclude
 from everycall.sql.source import Source
 

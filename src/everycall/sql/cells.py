@@ -3,8 +3,11 @@
 import datetime
 import math
 from decimal import Decimal
+from typing import Any
 
 import msgspec
+
+type Row = tuple[Any, ...]
 
 _encoder = msgspec.json.Encoder(decimal_format="number", enc_hook=str)
 _NOT_FINITE = {"nan": "NaN", "inf": "Infinity", "-inf": "-Infinity"}

@@ -90,3 +90,24 @@ def function_name(node: exp.Expr | None) -> str | None:
 
 def call(name: str, *args: exp.Expr) -> exp.Expr:
     return exp.Anonymous(this=name, expressions=list(args))
+
+
+def raw(sql: str) -> exp.Expr:
+    """Finished SQL, to put into a tree."""
+    return exp.Var(this=sql)
+
+
+def quoted(name: str) -> str:
+    return '"' + name.replace('"', '""') + '"'
+
+
+def text_literal(text: str) -> str:
+    return "'" + text.replace("'", "''") + "'"
+
+
+def conjuncts(condition: exp.Expr | None) -> list[exp.Expr]:
+    while isinstance(condition, exp.Paren):
+        condition = condition.this
+    if isinstance(condition, exp.And):
+        return [each for operand in condition.flatten(unnest=False) for each in conjuncts(operand)]
+    return [condition] if condition else []

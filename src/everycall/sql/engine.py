@@ -7,9 +7,8 @@ import threading
 from collections.abc import Iterable, Mapping
 
 import duckdb
-from sqlglot import exp
 
-from everycall.sql.dialect import for_engine
+from everycall.sql.dialect import text_literal
 
 MEMORY_LIMIT = "2GiB"
 CALLS = re.compile(r"\b(\w+)\(")
@@ -36,11 +35,13 @@ class Engine:
         self.connection.execute("SET TimeZone = 'UTC'; SET enable_progress_bar = false")
 
     def confine(self, directories: Iterable[str]) -> None:
-        allowed = exp.Array(expressions=[exp.Literal.string(str(directory)) for directory in directories])
+        allowed = ", ".join(text_literal(str(directory)) for directory in directories)
         self.execute(
-            f"SET allowed_directories = {for_engine(allowed)}; SET python_enable_replacements = false;"
+            f"SET allowed_directories = [{allowed}]; SET python_enable_replacements = false;"
             "SET enable_external_access = false; SET lock_configuration = true"
         )
+        # A query may take several statements, and now() must be the same in all.
+        self.connection.begin()
 
     def offer(self, macros: Mapping[str, str]) -> None:
         """Each macro is defined when a statement first calls it, because defining one takes time."""

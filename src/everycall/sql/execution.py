@@ -1,18 +1,25 @@
 """Run one query, from its text to its last row."""
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import closing
 from typing import Any, NamedTuple
 
+import duckdb
+
+from everycall.sql.cells import Row
 from everycall.sql.dialect import for_engine
 from everycall.sql.engine import Engine
 from everycall.sql.failures import explain_failure
 from everycall.sql.outcome import Evaluations, QueryError
-from everycall.sql.passes import Prepared, postgres_meanings, prepare
-from everycall.sql.passes.relations import hide_columns
+from everycall.sql.passes import Prepared, postgres_meanings, prepare, shape_columns
+from everycall.sql.passes.output_names import distinct_names
 from everycall.sql.source import Source
-
-type Row = tuple[Any, ...]
+from everycall.sql.values import macros
+from everycall.sql.values.planner import Planner
+from everycall.sql.values.printing import with_values
+from everycall.sql.values.reader import Reader
+from everycall.sql.values.shapes import Kind, Shape
+from everycall.sql.values.staging import Staging
 
 BATCH_ROWS = 2048
 
@@ -51,6 +58,7 @@ class Execution:
         try:
             with closing(self._engine):
                 prepared = prepare(self._request.sql, self._request.params, self._request.internal)
+                shape_columns(prepared)
                 source = self._open_source()
                 try:
                     self._answer(prepared, source, deliver)
@@ -63,34 +71,42 @@ class Execution:
     def _answer(self, prepared: Prepared, source: Source, deliver: Callable[[Batch], None]) -> None:
         engine = self._engine
         engine.confine(source.bind(engine.connection, list(prepared.relations), prepared.dump_ids))
-        engine.offer(postgres_meanings.MACROS)
-        hide_columns(prepared.tree, prepared.relations)
-        sql = for_engine(prepared.tree)
+        engine.offer({**postgres_meanings.MACROS, **macros.MACROS})
+        reader = Reader(source, engine.check_wanted)
+        staging = Staging(engine, reader, dry=self._request.explain)
+        if prepared.has_values:
+            prepared.tree.meta["printed"] = True
+            shape = Planner(prepared.relations, staging).query(prepared.tree)
+        else:
+            shape = Shape(for_engine(prepared.tree), {})
+        self.value_columns = [name for name, kind in shape.kinds.items() if kind is not Kind.ORDINARY]
         if self._request.explain:
-            self.columns = ["step", "detail"]
-            [(_, plan)] = engine.execute(f"EXPLAIN {sql}").fetchall()
-            deliver(Batch([("tables", ", ".join(prepared.relations)), ("sql", sql), ("plan", plan)], Evaluations()))
+            deliver(Batch(self._explain(prepared, staging, shape.sql), Evaluations()))
             return
-        cursor = engine.execute(sql)
-        self.columns = _distinct_names([column[0] for column in cursor.description])
-        deliver(Batch([], Evaluations()))
+        cursor = engine.execute(shape.sql)
+        self.columns = distinct_names([column[0] for column in cursor.description])
+        deliver(Batch([], staging.evaluations()))
+        for rows in self._fetch(cursor):
+            pieces = (
+                with_values(rows, list(shape.kinds.values()), reader) if self.value_columns else [(rows, Evaluations())]
+            )
+            for piece in pieces:
+                deliver(Batch(*piece))
+
+    def _fetch(self, cursor: duckdb.DuckDBPyConnection) -> Iterator[list[Row]]:
         allowed = self._request.max_rows
         while allowed != 0 and (rows := cursor.fetchmany(min(BATCH_ROWS, allowed or BATCH_ROWS))):
-            engine.check_wanted()
-            deliver(Batch(rows, Evaluations()))
+            self._engine.check_wanted()
+            yield rows
             allowed = allowed and allowed - len(rows)
         if allowed == 0 and cursor.fetchone():
-            message = f"The answer has more than {self._request.max_rows:,} rows."
+            message = f"The answer has more rows than the {self._request.max_rows:,} allowed."
             raise QueryError("row_budget", message, "Add a LIMIT or a filter, or raise --max-rows.")
 
-
-def _distinct_names(names: list[str]) -> list[str]:
-    """A repeated name gets a number, so that a row as a dict loses no column."""
-    distinct: list[str] = []
-    for name in names:
-        candidate, number = name, 1
-        while candidate in distinct or (number > 1 and candidate in names):
-            number += 1
-            candidate = f"{name}_{number}"
-        distinct.append(candidate)
-    return distinct
+    def _explain(self, prepared: Prepared, staging: Staging, sql: str) -> list[Row]:
+        [(_, plan)] = self._engine.execute(f"EXPLAIN {sql}").fetchall()
+        steps = [("read", ", ".join(prepared.relations)), *staging.steps, ("run", sql), ("plan", plan)]
+        if self.value_columns:
+            steps.append(("print, loading the values of those rows only", ", ".join(self.value_columns)))
+        self.columns, self.value_columns = ["step", "detail"], []
+        return list(steps)

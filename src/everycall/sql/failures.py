@@ -34,10 +34,13 @@ def explain_failure(error: BaseException, prepared: Prepared | None) -> QueryErr
     if isinstance(error, RecursionError):
         return QueryError("unsupported", "The query is nested too deeply.", "Flatten it with CTEs or IN lists.")
     text = ENGINE_DETAIL.split(str(error))[0].strip()
-    if prepared and isinstance(error, duckdb.BinderException | OptimizeError):
-        if missing := MISSING_COLUMN.search(text):
-            return suggestions.unknown_column(missing["name"], prepared.relations.values(), prepared.aliases)
-    message = re.sub(r"^[\w ]+ Error: ", "", text).replace("pg_divide", "/").replace(" // ", " / ").rstrip(".!?") + "."
+    missing = MISSING_COLUMN.search(text)
+    if prepared and missing and isinstance(error, duckdb.BinderException | OptimizeError):
+        return suggestions.unknown_column(missing["name"], prepared.relations.values(), prepared.aliases)
+    message = (
+        re.sub(r"^[\w ]+ Error: | #\d+(?=\")", "", text).replace("pg_divide", "/").replace(" // ", " / ").rstrip(".!?")
+        + "."
+    )
     if isinstance(error, USERS_FAULT):
         return QueryError("invalid_sql", message, "`everycall query --schema` lists each column's type.")
     if isinstance(error, OSError | duckdb.IOException):

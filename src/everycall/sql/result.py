@@ -4,8 +4,7 @@ import html
 from functools import cached_property
 from typing import Any
 
-from everycall.sql.cells import as_json, as_text
-from everycall.sql.execution import Row
+from everycall.sql.cells import Row, as_json, as_text
 from everycall.sql.outcome import Outcome, summarize
 
 NOTEBOOK_ROWS = 100

@@ -2,6 +2,8 @@
 
 from sqlglot import exp
 
+from everycall.sql.dialect import conjuncts
+
 
 def pinned_dumps(tree: exp.Expr) -> set[str] | None:
     pinned: set[str] = set()
@@ -27,11 +29,3 @@ def _pinned_for(table: exp.Table) -> set[str] | None:
             if column.name == "dump_id" and column.table in qualifiers and ids and all(each.is_string for each in ids):
                 return {each.name for each in ids}
     return None
-
-
-def conjuncts(condition: exp.Expr) -> list[exp.Expr]:
-    while isinstance(condition, exp.Paren):
-        condition = condition.this
-    if isinstance(condition, exp.And):
-        return [*conjuncts(condition.this), *conjuncts(condition.expression)]
-    return [condition]

@@ -24,11 +24,20 @@ def keep_postgres_meanings(tree: exp.Expr) -> None:
             escaped = exp.Escape(expression=exp.Literal.string("\\"))
             node.replace(escaped)
             escaped.set("this", node)
+        elif isinstance(node, exp.TableAlias) and not node.columns and _is_function(node.parent):
+            # In `FROM unnest(list) AS item`, the name is the column's too.
+            node.set("columns", [node.this.copy()])
         elif (name := function_name(node)) in RENAMED:
             node.set("this", RENAMED[name])
         elif isinstance(node, exp.CurrentDate | exp.CurrentTimestamp):
             # DuckDB would take these words for an output of the same name.
             node.replace(call("today" if isinstance(node, exp.CurrentDate) else "now"))
+
+
+def _is_function(source: exp.Expr | None) -> bool:
+    if isinstance(source, exp.Table | exp.Lateral):
+        source = source.this
+    return isinstance(source, exp.Func)
 
 
 def _may_hold_escapes(like: exp.Expr) -> bool:

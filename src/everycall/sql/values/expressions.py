@@ -1,0 +1,154 @@
+"""Compile the expressions of one SELECT, once its paths are loaded, so that an unknown never passes for NULL."""
+
+from collections.abc import Callable
+
+from sqlglot import exp
+
+from everycall.sql import functions
+from everycall.sql.dialect import for_engine, function_name, raw
+from everycall.sql.values import aggregates, choices, comparisons, subqueries
+from everycall.sql.values.scope import Scope
+from everycall.sql.values.shapes import Kind, Shape, call_of
+from everycall.sql.values.subscripts import QUESTIONS
+from everycall.sql.values.terms import (
+    Scalar,
+    Term,
+    Value,
+    as_value,
+    constant_value,
+    first_of,
+    guarded,
+    is_json_cast,
+    refusal,
+    through,
+)
+
+ARITHMETIC = (exp.Add, exp.Sub, exp.Mul, exp.Mod, exp.Neg, exp.Pow, exp.Ceil, exp.Floor, exp.Interval, exp.Sqrt)
+SEARCHES = (exp.Like, exp.ILike, exp.SimilarTo, exp.RegexpLike, exp.RegexpILike, exp.StrPosition)
+TEXT_EDITS = (exp.DPipe, exp.Substring, exp.Trim, exp.RegexpReplace)
+CONTAINERS = (exp.Tuple, exp.Array, exp.Lambda, exp.Any, exp.All, exp.Explode, exp.Unnest, exp.Dot, exp.PropertyEQ)
+
+
+class Expressions:
+    """With `searching`, a string's remaining text will do even if a part of it was redacted or cut."""
+
+    def __init__(self, scope: Scope, plan: Callable[[exp.Expr], Shape]) -> None:
+        self.scope = scope
+        # In a grouped SELECT, an output must compile exactly as it did in GROUP BY.
+        self.grouped = False
+        self._plan = plan
+        self._planned: dict[str, Shape] = {}
+
+    def subquery(self, query: exp.Expr) -> Shape:
+        """Planning loads values and counts them, so a subquery that is compiled twice is planned once."""
+        text = for_engine(query)
+        if text not in self._planned:
+            self._planned[text] = self._plan(query.copy())
+        return self._planned[text]
+
+    def term(self, node: exp.Expr, searching: bool = False) -> Term:
+        if self.is_plain(node):
+            return Scalar(for_engine(node))
+        match node:
+            case exp.Column():
+                table = self.scope.table_of(node)
+                return (table and table.loaded.get(node.name)) or Scalar.unpacked(for_engine(node))
+            case exp.Paren():
+                inner = self.term(node.this, searching)
+                return inner if isinstance(inner, Value) else Scalar(f"({inner.sql})", inner.unknown)
+            case exp.And() | exp.Or():
+                return self._logic(node)
+            case exp.Case() | exp.Coalesce():
+                return choices.choose(self, node, searching)
+            case exp.Subquery() | exp.Exists():
+                return subqueries.compile_subquery(self, node)
+            case exp.Cast():
+                return self._cast(node, searching)
+            case exp.Escape():
+                like = self._rebuilt(node.this, True)
+                return guarded(f"{like.sql} ESCAPE {self.scalar(node.expression).sql}", [like.unknown])
+        if call_of(node) is not node or isinstance(node, exp.AggFunc):
+            return aggregates.aggregate(self, node)
+        if function_name(node) in ("nullif", "ifnull"):
+            return choices.choose(self, node, searching)
+        if compared := comparisons.compare(self, node):
+            return compared
+        rebuilt = self._rebuilt(node, searching)
+        return guarded(rebuilt.sql, [rebuilt.unknown])
+
+    def scalar(self, node: exp.Expr, macro: str = "value_as_text", searching: bool = False) -> Scalar:
+        """An ordinary SQL value. `macro` makes one of a value."""
+        term = self.term(node, searching and not self.grouped)
+        return through(macro, term.present() if searching else term.whole()) if isinstance(term, Value) else term
+
+    def condition(self, node: exp.Expr) -> Scalar:
+        return self.scalar(node, "value_as_boolean")
+
+    def value(self, node: exp.Expr) -> Value:
+        return constant_value(node) or as_value(self.term(node))
+
+    def is_value(self, node: exp.Expr) -> bool:
+        return isinstance(self.term(node), Value)
+
+    def is_plain(self, node: exp.Expr) -> bool:
+        for each in node.find_all(exp.Column, exp.Query):
+            if not isinstance(each, exp.Column) or self.scope.kind_of(each) is not Kind.ORDINARY:
+                return False
+            if (table := self.scope.table_of(each)) and each.name in table.loaded:
+                return False
+        return True
+
+    def _logic(self, node: exp.Expr) -> Scalar:
+        """As with NULL, one false operand settles an AND, and one true operand an OR."""
+        operands = [self.condition(operand) for operand in node.flatten(unnest=False)]
+        sql = "(" + f" {node.key.upper()} ".join(f"({operand.sql})" for operand in operands) + ")"
+        state = first_of(operand.unknown for operand in operands)
+        return Scalar(sql, state and f"CASE WHEN {sql} IS NULL THEN {state} END")
+
+    def _cast(self, node: exp.Cast, searching: bool) -> Term:
+        if is_json_cast(node) and self.is_value(node.this):
+            return self.term(node.this)
+        operand = self.scalar(node.this, searching=searching and node.to.is_type(*exp.DataType.TEXT_TYPES))
+        if node.to.is_type(*exp.DataType.NESTED_TYPES) and self.is_value(node.this):
+            operand = through("json", operand)
+        cast = node.copy()
+        cast.set("this", raw(operand.sql))
+        return Scalar(for_engine(cast), operand.unknown)
+
+    def _rebuilt(self, node: exp.Expr, searching: bool) -> Scalar:
+        """The same operator or call on compiled operands. The caller guards it with the state."""
+        name = function_name(node)
+        searching = (
+            isinstance(node, SEARCHES)
+            or name in functions.SEARCHES
+            or (searching and (isinstance(node, TEXT_EDITS) or name in functions.TEXT_EDITS))
+        )
+        numeric = isinstance(node, ARITHMETIC) or name in (*functions.MATHEMATICS, "pg_divide")
+        macro = "value_as_boolean" if isinstance(node, exp.Not) else "value_as_operand" if numeric else "value_as_text"
+        rebuilt = node.copy()
+        states = []
+        for child in list(rebuilt.iter_expressions()):
+            if self.is_plain(child):
+                continue
+            if isinstance(child, exp.Query) and isinstance(node, CONTAINERS):
+                child.replace(raw(subqueries.plain_subquery(self, child)))
+                continue
+            operand = self.scalar(child, macro, searching)
+            self._check_operand(node, child, operand)
+            child.replace(raw(operand.sql))
+            states.append(operand.unknown)
+        return Scalar(for_engine(rebuilt), first_of(states))
+
+    def _check_operand(self, node: exp.Expr, child: exp.Expr, operand: Scalar) -> None:
+        name = function_name(node)
+        if (isinstance(node, exp.Bracket) and child is node.this) or name in QUESTIONS or name == "to_json":
+            if self.is_value(child):
+                raise refusal(
+                    "A computed value cannot be looked into in the SELECT that computes it",
+                    "Move the subscript or function inside, or name the value in a CTE first.",
+                )
+        elif (isinstance(node, CONTAINERS) or name in ("unnest", "row")) and (operand.unknown or self.is_value(child)):
+            raise refusal(
+                "A value that may be unknown cannot be put in a row, an array or a lambda, or be unnested",
+                "Use it on its own; or cast it, as in args['tags']::text[], and filter out the unavailable ones.",
+            )

@@ -1,0 +1,137 @@
+"""Follow a path into a value's JSON form, and put what it finds in the form for comparing or for printing."""
+
+from collections.abc import Iterator
+from decimal import Decimal
+from typing import Any, Literal
+
+import msgspec
+
+from everycall.evidence.values import TAGS, stored_key
+
+# A key, a position, or a question about the part reached so far.
+Step = str | int | tuple[Literal["length", "keys", "type", "text"]]
+
+UNAVAILABLE = "$unavailable"
+CUT_STRINGS = ("$redacted", "$truncated")
+STRINGS = (*CUT_STRINGS, "$utf8", "$surrogates")
+NUMBERS = ("$float", "$decimal", "$int", "$timedelta", "$fraction")
+KINDS = {dict: "object", list: "array", str: "string", int: "number", float: "number", bool: "boolean"}
+# Whole floats below this fit DuckDB's widest integer.
+LARGEST_WHOLE_FLOAT = 1e38
+
+
+def follow(part: Any, step: Step) -> Any:
+    """None for a missing path, and a marker for one that runs into a marker."""
+    tag = _tag(part)
+    if part is None or tag == UNAVAILABLE:
+        return part
+    if isinstance(step, tuple):
+        return _ask(step[0], part, tag)
+    if tag == "$opaque":
+        return part.get(step, {UNAVAILABLE: "unsupported"})
+    if tag == "$map":
+        pairs, more = _items(part[tag])
+        return next((item for key, item in pairs if key == step), more)
+    if isinstance(part, dict) and not tag:
+        return part.get(stored_key(step) if isinstance(step, str) else str(step), part.get("$more"))
+    if isinstance(part, list) and isinstance(step, int):
+        items, more = _items(part)
+        return items[step] if (0 if more else -len(items)) <= step < len(items) else more
+    return None
+
+
+def _tag(part: Any) -> str | None:
+    first = next(iter(part), None) if isinstance(part, dict) else None
+    return first if first in TAGS and first != "$more" else None
+
+
+def _items(items: list[Any]) -> tuple[list[Any], Any]:
+    """The items that were kept, and the marker for the rest if the list was cut."""
+    if items and isinstance(last := items[-1], dict) and len(last) == 1 and "$more" in last:
+        return items[:-1], last["$more"]
+    return items, None
+
+
+def _ask(question: str, part: Any, tag: str | None) -> Any:
+    if question == "text":
+        return "\n".join(_texts(part))
+    if question == "type":
+        return "string" if tag in STRINGS else "number" if tag in NUMBERS else KINDS[type(part)]
+    if tag in (*CUT_STRINGS, "$opaque"):
+        return {UNAVAILABLE: "unsupported" if tag == "$opaque" else tag[1:]}
+    if tag == "$map":
+        pairs, more = _items(part[tag])
+        keys = [key for key, _ in pairs]
+    elif isinstance(part, dict) and not tag:
+        keys, more = list(part), part.get("$more")
+    elif question == "length" and isinstance(part, list):
+        keys, more = _items(part)
+    else:
+        text = part[tag] if tag in STRINGS else part
+        return len(text) if question == "length" and isinstance(text, str) else None
+    return more or (len(keys) if question == "length" else keys)
+
+
+def _texts(part: Any) -> Iterator[str]:
+    tag = _tag(part)
+    if tag:
+        if tag not in (UNAVAILABLE, "$bytes"):
+            yield from _texts(part[tag])
+    elif isinstance(part, dict):
+        for key, item in part.items():
+            if key != "$more":
+                yield key
+                yield from _texts(item)
+    elif isinstance(part, list):
+        for item in part:
+            yield from _texts(item)
+    elif part is not None:
+        yield part if isinstance(part, str) else msgspec.json.encode(part).decode()
+
+
+def plain_number(number: str | float | Decimal) -> int | float:
+    """Equal numbers get the same JSON: a whole one is an integer."""
+    rounded = float(number)
+    if abs(rounded) < LARGEST_WHOLE_FLOAT and rounded.is_integer():
+        return int(number) if isinstance(number, Decimal) else int(rounded)
+    return rounded
+
+
+parse_comparable = msgspec.json.Decoder(float_hook=plain_number).decode
+_sorted = msgspec.json.Encoder(order="sorted")
+
+
+def comparable_lines(parts: list[Any]) -> bytes:
+    """One line of JSON for each part from `parse_comparable`. Equal values get equal lines."""
+    lines = _sorted.encode_lines(parts)
+    if b'{"$' in lines:
+        lines = _sorted.encode_lines([_comparable(part) for part in parts])
+    return lines[:-1]
+
+
+def _comparable(part: Any) -> Any:
+    if isinstance(part, list):
+        return [_comparable(item) for item in part]
+    if not isinstance(part, dict):
+        return part
+    match tag := _tag(part):
+        case "$decimal" | "$timedelta":
+            number = Decimal(part[tag])
+            return plain_number(number) if number.is_finite() and abs(number.adjusted()) < 300 else part
+        case "$fraction":
+            numerator, denominator = part[tag]
+            small = isinstance(numerator, int) and isinstance(denominator, int) and numerator.bit_length() < 1000
+            return plain_number(Decimal(numerator) / denominator) if small else part
+        case "$map":
+            return {tag: sorted(_comparable(part[tag]), key=_sorted.encode)}
+    return {key: _comparable(item) for key, item in part.items()}
+
+
+def printable(part: Any) -> Any:
+    """A string that was cut or redacted prints as its remaining text."""
+    if isinstance(part, list):
+        return [printable(item) for item in part]
+    if not isinstance(part, dict):
+        return part
+    tag = _tag(part)
+    return part[tag] if tag in CUT_STRINGS else {key: printable(item) for key, item in part.items()}

@@ -1,0 +1,100 @@
+"""The FROM clause of one SELECT, and the rows of it that can still reach the answer."""
+
+from dataclasses import dataclass, field
+
+from sqlglot import exp
+
+from everycall.sql.dialect import quoted
+from everycall.sql.values.shapes import Kind
+from everycall.sql.values.terms import Value
+
+
+@dataclass
+class Condition:
+    sql: str
+    unknown: str | None
+    aliases: set[str]
+
+
+@dataclass
+class Table:
+    alias: str
+    sql: str
+    kinds: dict[str, Kind]
+    join: str = "JOIN"
+    on: list[Condition] = field(default_factory=list)
+    # Whether it reads columns of the tables before it.
+    lateral: bool = False
+    # Whether an outer join can stand NULLs in for it.
+    optional: bool = False
+    # Whether reading it twice could give other rows.
+    unsteady: bool = False
+    doubt: str | None = None
+    monotone: bool = True
+    loaded: dict[str, Value] = field(default_factory=dict)
+
+    def attach(self, loaded: str, column: str) -> None:
+        match = f"{quoted(loaded)}.handle = {quoted(self.alias)}.{quoted(column)}"
+        self.sql = f"({self.sql} LEFT JOIN {quoted(loaded)} ON {match})"
+
+
+class Scope:
+    """`filters` are the conditions of WHERE that are compiled so far and give the same result each time."""
+
+    def __init__(self, parent: "Scope | None") -> None:
+        self.parent = parent
+        self.tables: list[Table] = []
+        self.filters: list[Condition] = []
+        # Set while an outer join's condition waits for values: until then the joined rows are not known.
+        self.joins_pending = False
+
+    def table_of(self, column: exp.Column) -> Table | None:
+        found = next((table for table in self.tables if table.alias == column.table), None)
+        return found or (self.parent.table_of(column) if self.parent else None)
+
+    def kind_of(self, column: exp.Column) -> Kind:
+        table = self.table_of(column)
+        return table.kinds.get(column.name, Kind.ORDINARY) if table else Kind.ORDINARY
+
+    def only_inner_joins(self) -> bool:
+        return all(table.join == "JOIN" for table in self.tables)
+
+    def from_clause(self, tables: list[Table] | None = None) -> str:
+        if not self.tables:
+            return "(SELECT 1)"
+        first, *others = tables or self.tables
+        return first.sql + "".join(f" {table.join} {table.sql} ON {conjunction(table.on)}" for table in others)
+
+    def probe(self, table: Table, column: str) -> str:
+        """A query with one `handle` for each row that the conditions so far let through."""
+        tables, filters = self._reaching(table)
+        handle = f"{quoted(table.alias)}.{quoted(column)}"
+        sql = f"SELECT {handle} AS handle FROM {self.from_clause(tables)} WHERE {conjunction(filters)}"
+        outer = self.parent
+        while outer:
+            rows = f'{outer.from_clause()} CROSS JOIN LATERAL ({sql}) AS "inner rows"'
+            sql = f'SELECT "inner rows".handle FROM {rows} WHERE {conjunction(outer.filters)}'
+            outer = outer.parent
+        return sql
+
+    def _reaching(self, table: Table) -> tuple[list[Table], list[Condition]]:
+        local = {each.alias for each in self.tables}
+        if self.joins_pending:
+            narrowing = [*([] if table.optional else self.filters), *(table.on if table.join in NARROWED else [])]
+            return [table], [each for each in narrowing if each.aliases & local <= {table.alias}]
+        if not self.only_inner_joins() or any(each.lateral for each in self.tables):
+            return self.tables, self.filters
+        # A table that only a value ties to this one is left out: joining it here would pair every row with every row.
+        tied = {table.alias}
+        for _ in self.tables:
+            tied = tied.union(*(each.aliases & local for each in self.filters if each.aliases & tied))
+        filters = [each for each in self.filters if each.aliases & local <= tied]
+        return [each for each in self.tables if each.alias in tied], filters
+
+
+# Joins whose own condition alone decides which rows of the joined table are seen.
+NARROWED = ("JOIN", "LEFT JOIN")
+
+
+def conjunction(conditions: list[Condition]) -> str:
+    return " AND ".join(f"({condition.sql})" for condition in conditions) or "true"

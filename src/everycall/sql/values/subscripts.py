@@ -1,0 +1,104 @@
+"""Recognise a value column with a path into it, and load the paths that some clauses use."""
+
+from collections import defaultdict
+from collections.abc import Iterable
+from typing import NamedTuple
+
+from sqlglot import exp
+
+from everycall.sql.dialect import for_people, function_name, quoted
+from everycall.sql.values.paths import Step
+from everycall.sql.values.scope import Scope
+from everycall.sql.values.shapes import Kind, free_columns
+from everycall.sql.values.staging import Staging
+from everycall.sql.values.terms import Value, is_json_cast, refusal
+
+QUESTIONS: dict[str | None, Step] = {
+    "value_text": ("text",),
+    "json_keys": ("keys",),
+    "json_typeof": ("type",),
+    "jsonb_typeof": ("type",),
+    **dict.fromkeys(("length", "len", "pg_cardinality", "json_array_length", "jsonb_array_length"), ("length",)),
+}
+
+
+class Path(NamedTuple):
+    node: exp.Expr
+    column: exp.Column
+    steps: tuple[Step, ...]
+
+    def describe(self) -> str:
+        text = self.column.name
+        for step in self.steps:
+            text = f"{step[0]}({text})" if isinstance(step, tuple) else f"{text}[{step!r}]"
+        return text
+
+
+def path_from(column: exp.Column) -> Path:
+    """The longest path that starts at a value column."""
+    node: exp.Expr = column
+    steps: list[Step] = []
+    while node.parent and (more := _steps(node.parent, node)) is not None:
+        node = node.parent
+        steps += more
+    return Path(node, column, tuple(steps))
+
+
+def _steps(parent: exp.Expr, operand: exp.Expr) -> list[Step] | None:
+    if function_name(parent) in QUESTIONS and len(parent.expressions) == 1:
+        return [QUESTIONS[function_name(parent)]]
+    if operand is not parent.this:
+        return None
+    if isinstance(parent, exp.Paren) or is_json_cast(parent):
+        return []
+    if isinstance(parent, exp.ArraySize):
+        return [("length",)]
+    if isinstance(parent, exp.Bracket):
+        return [_key(index) for index in parent.expressions]
+    return None
+
+
+def _key(index: exp.Expr) -> Step:
+    literal = index.unnest() if isinstance(index, exp.Paren) else index
+    if literal.is_string:
+        return literal.name
+    if literal.is_int:
+        return int(str(literal.to_py()))
+    raise refusal(
+        f"The subscript [{for_people(index)}] of a value is not a constant",
+        "Use a quoted key, a whole number or a parameter.",
+    )
+
+
+def paths_in(node: exp.Expr, scope: Scope) -> list[Path]:
+    """The paths in `node`, subqueries included, that start at a table of this very scope."""
+    local = {table.alias for table in scope.tables}
+    return [path_from(each) for each in free_columns(node) if each.table in local and scope.kind_of(each) is Kind.VALUE]
+
+
+def load_paths(clauses: Iterable[exp.Expr], scope: Scope, staging: Staging) -> None:
+    """Load every path of the clauses, and put a column that names the loaded value in its place."""
+    found: dict[tuple[str, str], list[Path]] = defaultdict(list)
+    for clause in clauses:
+        for path in paths_in(clause, scope):
+            found[path.column.table, path.column.name].append(path)
+    if found and any(table.unsteady for table in scope.tables):
+        raise refusal(
+            "A value is examined beside a correlated subquery in FROM that has a LIMIT, an aggregate or a window",
+            "Select the value in a CTE first, and examine it outside.",
+        )
+    tables = {table.alias: table for table in scope.tables}
+    probes = {(alias, column): scope.probe(tables[alias], column) for alias, column in found}
+    for (alias, column), paths in found.items():
+        table = tables[alias]
+        steps = list(dict.fromkeys(path.steps for path in paths))
+        described = {path.steps: path.describe() for path in paths}
+        # DuckDB's names ignore case, and keys do not.
+        names = [staging.name(described[each]) for each in steps]
+        loaded, reads = staging.load(probes[alias, column], dict(zip(names, steps, strict=True)))
+        table.attach(loaded, column)
+        for name, read in zip(names, reads, strict=True):
+            json = f"{quoted(loaded)}.{quoted(name)}"
+            table.loaded[name] = Value(json, bool(read.unknown), bool(read.inexact), (read,))
+        for path in paths:
+            path.node.replace(exp.column(names[steps.index(path.steps)], alias, quoted=True))
