@@ -8,7 +8,8 @@ from sqlglot.dialects.duckdb import DuckDB
 from sqlglot.dialects.postgres import Postgres
 from sqlglot.errors import ErrorLevel, ParseError, SqlglotError
 from sqlglot.optimizer.normalize_identifiers import normalize_identifiers
-from sqlglot.tokens import Token, TokenType
+from sqlglot.parsers.postgres import PostgresParser
+from sqlglot.tokenizer_core import Token, TokenType
 
 from everycall.sql import functions
 from everycall.sql.outcome import QueryError
@@ -29,12 +30,12 @@ def _translated(table: dict[str, Any]) -> dict[str, Any]:
 class Flavour(Postgres):
     """PostgreSQL, except that sqlglot leaves most calls alone: it would reorder the arguments of DuckDB's own."""
 
-    class Parser(Postgres.Parser):
+    class Parser(PostgresParser):
         FUNCTIONS: ClassVar = {
-            **_translated(Postgres.Parser.FUNCTIONS),
+            **_translated(PostgresParser.FUNCTIONS),
             **{name.upper(): partial(_aggregate, name) for name in functions.AGGREGATES},
         }
-        FUNCTION_PARSERS: ClassVar = _translated(Postgres.Parser.FUNCTION_PARSERS)
+        FUNCTION_PARSERS: ClassVar = _translated(PostgresParser.FUNCTION_PARSERS)
 
 
 def parse(sql: str) -> exp.Expr:

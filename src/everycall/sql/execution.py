@@ -11,7 +11,7 @@ from everycall.sql.dialect import for_engine
 from everycall.sql.engine import Engine
 from everycall.sql.failures import explain_failure
 from everycall.sql.outcome import Evaluations, QueryError
-from everycall.sql.passes import Prepared, postgres_meanings, prepare, shape_columns
+from everycall.sql.passes import Prepared, postgres_meanings, prepare
 from everycall.sql.passes.output_names import distinct_names
 from everycall.sql.source import Source
 from everycall.sql.values import macros
@@ -58,19 +58,19 @@ class Execution:
         try:
             with closing(self._engine):
                 prepared = prepare(self._request.sql, self._request.params, self._request.internal)
-                shape_columns(prepared)
                 source = self._open_source()
                 try:
                     self._answer(prepared, source, deliver)
                 finally:
                     self.snapshot, self.damage = source.describe(), list(source.damage)
         except Exception as error:
-            return explain_failure(error, prepared)
+            return explain_failure(error, prepared.names if prepared else None)
         return None
 
     def _answer(self, prepared: Prepared, source: Source, deliver: Callable[[Batch], None]) -> None:
         engine = self._engine
-        engine.confine(source.bind(engine.connection, list(prepared.relations), prepared.dump_ids))
+        columns = {column.name for relation in prepared.relations.values() for column in relation.columns}
+        engine.confine(source.bind(engine.connection, list(prepared.relations), prepared.dump_ids, columns))
         engine.offer({**postgres_meanings.MACROS, **macros.MACROS})
         reader = Reader(source, engine.check_wanted)
         staging = Staging(engine, reader, dry=self._request.explain)

@@ -3,25 +3,19 @@
 import re
 
 import duckdb
-from sqlglot.errors import OptimizeError, SqlglotError
+from sqlglot.errors import SqlglotError
 
 from everycall.errors import EverycallError
-from everycall.sql import suggestions
 from everycall.sql.engine import MEMORY_LIMIT
 from everycall.sql.outcome import QueryError
-from everycall.sql.passes import Prepared
+from everycall.sql.suggestions import Names
 
-MISSING_COLUMN = re.compile(
-    r"""(?:Referenced column|does not have a column named|^Column|Binder Error: Column|Unknown column:)"""
-    r""" ["']*(?P<name>[^"']+?)["']*(?: not found| was not found| could not be resolved| does not exist|$)""",
-    re.MULTILINE,
-)
 # What follows these is about the rewritten query, which the user never saw.
 ENGINE_DETAIL = re.compile(r"\n\s*(?:LINE \d+:|Candidate |Either add it)|\n\n| Use TRY\(")
 USERS_FAULT = (duckdb.ProgrammingError, duckdb.DataError, duckdb.NotSupportedError, SqlglotError)
 
 
-def explain_failure(error: BaseException, prepared: Prepared | None) -> QueryError:
+def explain_failure(error: BaseException, names: Names | None) -> QueryError:
     if isinstance(error, QueryError):
         return error
     if isinstance(error, EverycallError):
@@ -34,9 +28,8 @@ def explain_failure(error: BaseException, prepared: Prepared | None) -> QueryErr
     if isinstance(error, RecursionError):
         return QueryError("unsupported", "The query is nested too deeply.", "Flatten it with CTEs or IN lists.")
     text = ENGINE_DETAIL.split(str(error))[0].strip()
-    missing = MISSING_COLUMN.search(text)
-    if prepared and missing and isinstance(error, duckdb.BinderException | OptimizeError):
-        return suggestions.unknown_column(missing["name"], prepared.relations.values(), prepared.aliases)
+    if names and isinstance(error, duckdb.BinderException) and (missing := names.missing_column(text)):
+        return missing
     message = (
         re.sub(r"^[\w ]+ Error: | #\d+(?=\")", "", text).replace("pg_divide", "/").replace(" // ", " / ").rstrip(".!?")
         + "."

@@ -6,6 +6,7 @@ from contextlib import ExitStack
 from typing import Self
 
 from everycall import settings
+from everycall.catalog.local import LocalSource
 from everycall.errors import EverycallError
 from everycall.sql.answer import Answer
 from everycall.sql.execution import Request
@@ -62,8 +63,6 @@ class Session:
 
     def _open(self) -> Source:
         if self._source is None or isinstance(self._source, str | os.PathLike):
-            from everycall.catalog.local import LocalSource
-
             self._source = self._opened.enter_context(LocalSource(_directory(self._source)))
         return self._source
 

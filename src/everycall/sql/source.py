@@ -14,11 +14,16 @@ class Source(Protocol):
         """(file, reason) for each damaged file."""
 
     def bind(
-        self, connection: duckdb.DuckDBPyConnection, names: Iterable[str], dump_ids: Collection[str] | None = None
+        self,
+        connection: duckdb.DuckDBPyConnection,
+        names: Iterable[str],
+        dump_ids: Collection[str] | None,
+        columns: Collection[str],
     ) -> Iterable[str]:
-        """Make the relations queryable under their names. Returns the directories that DuckDB will read."""
+        """Make the relations queryable, with at least these columns. Returns the directories that DuckDB will read."""
 
-    def load_values(self, cids: Sequence[str]) -> Mapping[str, Any]: ...
+    def load_values(self, cids: Sequence[str]) -> Mapping[str, bytes | str]:
+        """Each value's JSON text, or the state that says why there is none."""
 
     def describe(self) -> dict[str, Any]:
         """The outcome's `snapshot`."""

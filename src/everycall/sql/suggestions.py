@@ -1,11 +1,19 @@
 """Errors for names that do not exist, with the nearest ones that do."""
 
+import re
 from collections.abc import Iterable
 from difflib import get_close_matches
+from typing import NamedTuple
 
 from everycall.catalog import RELATIONS, Relation
 from everycall.sql import functions
 from everycall.sql.outcome import QueryError
+
+MISSING_COLUMN = re.compile(
+    r"""(?:Referenced column|does not have a column named|^Column|Binder Error: Column|Unknown column:)"""
+    r""" ["']*(?P<name>[^"']+?)["']*(?: not found| was not found| could not be resolved| does not exist|\. Line|$)""",
+    re.MULTILINE,
+)
 
 
 def unknown_table(name: str, others: Iterable[str] = ()) -> QueryError:
@@ -19,17 +27,32 @@ def unknown_function(name: str) -> QueryError:
     return QueryError("invalid_sql", f"There is no function {name!r}.", remedy)
 
 
-def unknown_column(name: str, relations: Iterable[Relation], aliases: Iterable[str]) -> QueryError:
-    used = {relation.name: _column_names(relation) for relation in relations}
-    near = {*aliases, *(column for columns in used.values() for column in columns)} - {name}
-    remedy = _nearest(name, near)
-    owners = [each.name for each in RELATIONS.values() if not each.internal and name in _column_names(each)]
-    if owners:
-        remedy += f"It is a column of {', '.join(owners)}. "
-    elif not remedy:
-        remedy = "If it is meant as text, put it in single quotes. "
-    remedy += f"`everycall query --schema{f' --table {next(iter(used))}' if len(used) == 1 else ''}` lists the columns."
-    return QueryError("invalid_sql", f"There is no column {name!r} here.", remedy)
+class Names(NamedTuple):
+    """What a query could have meant by a column's name."""
+
+    relations: list[Relation]
+    aliases: set[str]
+
+    def missing_column(self, complaint: str) -> QueryError | None:
+        """Our own error, if DuckDB or sqlglot complains of a missing column."""
+        if not (missing := MISSING_COLUMN.search(complaint)):
+            return None
+        name = missing["name"]
+        having = [relation.name for relation in self.relations if name in _column_names(relation)]
+        if len(having) > 1:
+            return QueryError(
+                "invalid_sql",
+                f"The column {name!r} is ambiguous or out of reach here: {' and '.join(having)} have it.",
+                "Write its table before it.",
+            )
+        near = {*self.aliases, *(column for relation in self.relations for column in _column_names(relation))}
+        remedy = _nearest(name, near - {name})
+        if owners := [each.name for each in RELATIONS.values() if not each.internal and name in _column_names(each)]:
+            remedy += f"It is a column of {', '.join(owners)}. "
+        table = f" --table {self.relations[0].name}" if len(self.relations) == 1 else ""
+        remedy = remedy or "If it is meant as text, put it in single quotes. "
+        remedy += f"`everycall query --schema{table}` lists the columns."
+        return QueryError("invalid_sql", f"There is no column {name!r} here.", remedy)
 
 
 def _column_names(relation: Relation) -> list[str]:
@@ -38,5 +61,7 @@ def _column_names(relation: Relation) -> list[str]:
 
 def _nearest(name: str, known: Iterable[str]) -> str:
     known = sorted(set(known))
-    matches = get_close_matches(name.lower(), known, n=1) or [each for each in known if name.lower() in each][:1]
+    matches = (
+        get_close_matches(name.lower(), known, n=1, cutoff=0.65) or [each for each in known if name.lower() in each][:1]
+    )
     return f"Did you mean {matches[0]}? " if matches else ""

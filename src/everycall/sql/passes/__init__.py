@@ -4,6 +4,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 
 from sqlglot import exp
+from sqlglot.errors import OptimizeError
 
 from everycall.catalog import Relation
 from everycall.sql.dialect import parse
@@ -15,17 +16,20 @@ from everycall.sql.passes.parameters import fill_parameters
 from everycall.sql.passes.pinned_dumps import pinned_dumps
 from everycall.sql.passes.postgres_meanings import keep_postgres_meanings
 from everycall.sql.passes.push_filters import push_filters
-from everycall.sql.passes.qualify_columns import qualify_columns, stars, value_names
+from everycall.sql.passes.qualify_columns import qualify_columns
 from everycall.sql.passes.relations import hide_columns, resolve_tables
+from everycall.sql.passes.used_columns import narrowed, value_names
+from everycall.sql.suggestions import Names
 
 
 @dataclass
 class Prepared:
     tree: exp.Expr
+    # The relations that the query reads, with the columns that it needs.
     relations: dict[str, Relation]
     dump_ids: set[str] | None
-    aliases: set[str]
     has_values: bool
+    names: Names
 
 
 def prepare(sql: str, params: Mapping[str, object], internal: bool) -> Prepared:
@@ -37,20 +41,16 @@ def prepare(sql: str, params: Mapping[str, object], internal: bool) -> Prepared:
     expand_order_aliases(tree)
     keep_postgres_meanings(tree)
     relations = resolve_tables(tree, internal)
-    return Prepared(tree, relations, pinned_dumps(tree), aliases, _has_values(tree, relations))
-
-
-def shape_columns(prepared: Prepared) -> None:
-    """The rest of the passes, which may find a column missing."""
-    if not prepared.has_values:
-        hide_columns(prepared.tree, prepared.relations)
-        return
-    arrows_to_subscripts(prepared.tree)
-    prepared.tree = qualify_columns(prepared.tree, prepared.relations)
-    push_filters(prepared.tree)
-
-
-def _has_values(tree: exp.Expr, relations: dict[str, Relation]) -> bool:
-    values = value_names(relations)
-    unnamed = bool(stars(tree)) or any(join.method == "NATURAL" for join in tree.find_all(exp.Join))
-    return bool(values) and (unnamed or any(name.name in values for name in tree.find_all(exp.Identifier)))
+    names = Names(list(relations.values()), aliases)
+    dump_ids = pinned_dumps(tree)
+    used = narrowed(tree, relations)
+    if not value_names(used):
+        hide_columns(tree, used)
+        return Prepared(tree, used, dump_ids, False, names)
+    arrows_to_subscripts(tree)
+    try:
+        tree = qualify_columns(tree, relations)
+    except OptimizeError as error:
+        raise names.missing_column(str(error)) or error from None
+    push_filters(tree)
+    return Prepared(tree, used, dump_ids, True, names)

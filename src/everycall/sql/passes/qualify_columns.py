@@ -7,6 +7,7 @@ from everycall.catalog import Relation
 from everycall.sql.dialect import Flavour, call, function_name
 from everycall.sql.outcome import QueryError
 from everycall.sql.passes.output_names import rename_repeats
+from everycall.sql.passes.used_columns import stars, value_names
 
 PARKED = "parked keys"
 
@@ -94,14 +95,6 @@ def _restore_keys(select: exp.Select) -> None:
         if not 1 <= position <= len(select.expressions):
             raise QueryError("invalid_sql", f"There is no output number {position}.", "Outputs count from 1.")
         key.replace(select.expressions[position - 1].unalias().copy())
-
-
-def stars(tree: exp.Expr) -> list[exp.Expr]:
-    return [star for star in tree.find_all(exp.Star) if function_name(star.parent) != "count"]
-
-
-def value_names(relations: dict[str, Relation]) -> set[str]:
-    return {column.name for relation in relations.values() for column in relation.columns if column.is_value}
 
 
 def _check_resolved(tree: exp.Expr, relations: dict[str, Relation]) -> None:

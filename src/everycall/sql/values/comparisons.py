@@ -11,9 +11,13 @@ from everycall.sql.values.terms import Scalar, Value, constant_value, first_of, 
 if TYPE_CHECKING:
     from everycall.sql.values.expressions import Expressions
 
-EQUALITIES = {exp.EQ: "=", exp.NEQ: "<>", exp.NullSafeEQ: "IS NOT DISTINCT FROM", exp.NullSafeNEQ: "IS DISTINCT FROM"}
-ORDERINGS = {exp.LT: "<", exp.LTE: "<=", exp.GT: ">", exp.GTE: ">="}
-OPERATORS: dict[type[exp.Expr], str] = {**EQUALITIES, **ORDERINGS}
+EQUALITIES: dict[type[exp.Expr], str] = {
+    exp.EQ: "=",
+    exp.NEQ: "<>",
+    exp.NullSafeEQ: "IS NOT DISTINCT FROM",
+    exp.NullSafeNEQ: "IS DISTINCT FROM",
+}
+OPERATORS: dict[type[exp.Expr], str] = {**EQUALITIES, exp.LT: "<", exp.LTE: "<=", exp.GT: ">", exp.GTE: ">="}
 LIST_TESTS = ("list_contains", "array_contains", "array_has")
 
 

@@ -24,7 +24,8 @@ def of_column(column: Column) -> str:
     state, cid = quoted(column.state_column), quoted(column.cid_column)
     return (
         f"CASE WHEN {cid} IS NOT NULL AND {state} IN {READABLE_STATES} THEN '{STORED}' || {cid}"
-        f" WHEN {state} = 'available' THEN '{ABSENT}lost' WHEN {state} <> 'not_applicable' THEN '{ABSENT}' || {state} END"
+        f" WHEN {state} = 'available' THEN '{ABSENT}lost'"
+        f" WHEN {state} <> 'not_applicable' THEN '{ABSENT}' || {state} END"
     )
 
 

@@ -22,7 +22,7 @@ MACROS = {
     "value_number": """(j) AS TRY_CAST(
         CASE WHEN starts_with(j, '{"$float":') THEN split_part(j, '"', 4) ELSE j END AS DOUBLE)""",
     "value_as_double": f"""(j) AS CASE WHEN j IS NOT NULL THEN coalesce(value_number(j),
-        error('The value ' || {_SHOWN} || ' is not a number. Use try_cast(... AS float) to pass over such values')) END""",
+        error('The value ' || {_SHOWN} || ' is not a number. try_cast(... AS float) passes over such values')) END""",
     "value_as_operand": f"""(j) AS CASE
         WHEN abs(value_number(j)) BETWEEN {2**53} AND {LARGEST_WHOLE_FLOAT}
         THEN error('Arithmetic would round the value ' || j || '. Cast it to bigint or to float first')

@@ -6,7 +6,7 @@ from sqlglot import exp
 
 from everycall.catalog import Relation
 from everycall.sql.dialect import for_engine, quoted
-from everycall.sql.passes.qualify_columns import value_names
+from everycall.sql.passes.used_columns import value_names
 from everycall.sql.values import handles
 from everycall.sql.values.scope import Scope, Table
 from everycall.sql.values.select import SelectPlan

@@ -40,7 +40,7 @@ class Scalar:
 
 @dataclass(frozen=True)
 class Value:
-    """A loaded value, as `macros` describes it. The flags say whether it can be a marker, and whether it can hold one."""
+    """A loaded value, as `macros` describes it. The flags say if it can be a marker, and if it can hold one."""
 
     json: str
     may_be_unknown: bool = False

@@ -1,0 +1,30 @@
+"""Narrow each relation to the columns that a query names, so that the source computes no others."""
+
+from sqlglot import exp
+
+from everycall.catalog import Relation
+from everycall.sql.dialect import function_name
+
+
+def stars(tree: exp.Expr) -> list[exp.Expr]:
+    return [star for star in tree.find_all(exp.Star) if function_name(star.parent) != "count"]
+
+
+def value_names(relations: dict[str, Relation]) -> set[str]:
+    return {column.name for relation in relations.values() for column in relation.columns if column.is_value}
+
+
+def narrowed(tree: exp.Expr, relations: dict[str, Relation]) -> dict[str, Relation]:
+    tables = [table for table in tree.find_all(exp.Table) if table.name in relations]
+    whole_rows = {table.alias for table in tables} & {column.name for column in tree.find_all(exp.Column)}
+    natural = any(join.method == "NATURAL" for join in tree.find_all(exp.Join))
+    if stars(tree) or natural or whole_rows or any(table.alias_column_names for table in tables):
+        return relations
+    names = {identifier.name.lower() for identifier in tree.find_all(exp.Identifier)}
+    return {name: _with_only(relation, names) for name, relation in relations.items()}
+
+
+def _with_only(relation: Relation, names: set[str]) -> Relation:
+    used = [column for column in relation.columns if column.name in names and not column.hidden] or [relation.columns[0]]
+    needed = {name for column in used for name in (column.name, column.state_column, column.cid_column)}
+    return relation._replace(columns=tuple(column for column in relation.columns if column.name in needed))
