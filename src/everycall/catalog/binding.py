@@ -16,7 +16,7 @@ _CAN_BE_ABANDONED = (facts.Run, facts.Call, facts.Thread, facts.ModelRequest)
 
 # Bisects for the bucket that holds the wanted rank, and gives its middle. `[x FOR name IN [y]][1]` names y.
 _DURATION_QUANTILE = f"""
-    CREATE OR REPLACE MACRO duration_quantile(histograms, fraction) AS [
+    CREATE MACRO duration_quantile(histograms, fraction) AS [
         [
             [
                 CASE WHEN bucket < 4 THEN bucket ELSE (9 + 2 * (bucket % 4)) * (1::BIGINT << (bucket // 4 - 1)) // 2 END
@@ -53,11 +53,16 @@ class Binding:
         self._live = ", ".join(map(literal, live_sessions))
         self._erasing = erasing
         self._columns = columns
+        self._dictionary: dict[str, str] = {}
         self._views = {name: RELATIONS[name].select(self._table, columns) for name in names}
 
     def create(self, connection: duckdb.DuckDBPyConnection) -> None:
+        # Only of a table does DuckDB know how few revisions there are. Without that, it would gladly join every run
+        # with every function of its revision.
+        for name, select in self._dictionary.items():
+            connection.execute(f"CREATE TABLE {name} AS {select}")
         for name, select in self._views.items():
-            connection.execute(f'CREATE OR REPLACE VIEW "{name}" AS {select}')
+            connection.execute(f'CREATE VIEW "{name}" AS {select}')
         if "calling_contexts" in self._views and (self._columns is None or "duration_histogram" in self._columns):
             connection.execute(_DURATION_QUANTILE)
 
@@ -71,9 +76,11 @@ class Binding:
             self.needed.add(supplied.ErasedRun)
             rows = f"(FROM {rows} ANTI JOIN {stored_name(supplied.ErasedRun)} USING (run_id))"
         if issubclass(row_type, facts.Fact):
-            if row_type in facts.DICTIONARY or row_type in _FIRST_BY:
-                order = f"ORDER BY {_FIRST_BY[row_type]}" if row_type in _FIRST_BY else ""
-                return f"(SELECT DISTINCT ON ({', '.join(row_type.KEY)}) * FROM {rows} {order})"
+            if row_type in facts.DICTIONARY:
+                self._dictionary[f'"distinct {name}"'] = _first_of_each_key(row_type, rows)
+                return f'"distinct {name}"'
+            if row_type in _FIRST_BY:
+                return f"({_first_of_each_key(row_type, rows)})"
             if row_type.VALUES or row_type in (facts.Process, *_CAN_BE_ABANDONED):
                 return self._after_deaths(row_type, rows)
         return rows
@@ -90,3 +97,8 @@ class Binding:
             for name, was, now in changes
         )
         return f"(SELECT * {f'REPLACE ({replaced})' if changes else ''}, {alive} AS alive FROM {rows})"
+
+
+def _first_of_each_key(fact: type[facts.Fact], rows: str) -> str:
+    order = f"ORDER BY {_FIRST_BY[fact]}" if fact in _FIRST_BY else ""
+    return f"SELECT DISTINCT ON ({', '.join(fact.KEY)}) * FROM {rows} {order}"
