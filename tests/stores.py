@@ -21,7 +21,7 @@ def run_id(number=1, session=SESSION):
     return f"b{number:015x}{session}"
 
 
-def fact(kind, **given):
+def fact(kind, /, **given):
     """A fact whose other fields are as dull as their types allow."""
     for field in msgspec.structs.fields(kind):
         if field.required and field.name not in given:

@@ -38,7 +38,7 @@ def test_only_new_segments_are_read_and_parts_stay_few(store):
         assert store.sql(TOTAL) == [(number, sum(range(number + 1)))]
         assert 0 < len(parts(store)) <= 7
     before = parts(store)
-    for segment in store.directory.glob("sealed/*.segment"):
+    for segment in store.directory.glob("segments/*.segment"):
         segment.write_bytes(b"")
     assert store.sql(TOTAL) == [(20, 210)]
     assert parts(store) == before
@@ -61,7 +61,7 @@ def test_rows_of_a_removed_segment_leave_the_index(store):
     add_processes(store, range(4))
     store.sql(TOTAL)
     before = parts(store)
-    max(store.directory.glob("sealed/*.segment")).unlink()
+    max(store.directory.glob("segments/*.segment")).unlink()
     assert store.sql(TOTAL) == [(3, 3)]
     assert parts(store).isdisjoint(before)
 
@@ -92,7 +92,7 @@ def test_another_versions_index_is_replaced(store, monkeypatch):
 
 def test_a_damaged_segment_is_reported_every_time(store):
     add_processes(store, range(4))
-    max(store.directory.glob("sealed/*.segment")).write_bytes(b"")
+    max(store.directory.glob("segments/*.segment")).write_bytes(b"")
     for _ in range(2):
         assert store.sql(TOTAL, "incomplete") == [(3, 3)]
 

@@ -157,7 +157,7 @@ def test_a_run_is_content_expired_when_any_of_its_values_is(store):
 def test_a_damaged_segment_taints_its_own_process_only(store):
     store.write(fact(Run))
     store.write(fact(Run, run_id=run_id(1, OTHER)), session=OTHER)
-    [segment] = store.directory.glob(f"sealed/{SESSION}*.segment")
+    [segment] = store.directory.glob(f"segments/{SESSION}*.segment")
     segment.write_bytes(segment.read_bytes()[:-3])
     assert store.sql("SELECT integrity_state, evidence_state FROM runs ORDER BY run_id", "incomplete") == [
         ("corrupt", "untrusted"),
@@ -292,7 +292,7 @@ def test_reconciliation_and_storage(store):
     assert store.sql("SELECT runs_counted, runs_present, runs_missing, newest_complete_run_at FROM reconciliation") == [
         (3, 1, 2, datetime(2026, 1, 1, 12, 0, 1, tzinfo=UTC))
     ]
-    [pack] = store.directory.glob("sealed/*.pack")
+    [pack] = store.directory.glob("packs/*.pack")
     sizes = dict(store.sql("SELECT tier, bytes FROM storage"))
     assert (sizes["content"], sizes["dumps"], sizes["index"]) == (pack.stat().st_size, 0, 0)
 

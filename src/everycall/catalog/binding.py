@@ -19,7 +19,8 @@ _DURATION_QUANTILE = f"""
     CREATE MACRO duration_quantile(histograms, fraction) AS [
         [
             [
-                CASE WHEN bucket < 4 THEN bucket ELSE (9 + 2 * (bucket % 4)) * (1::BIGINT << (bucket // 4 - 1)) // 2 END
+                CASE WHEN bucket < 4 THEN bucket
+                ELSE (9 + 2 * (bucket % 4)) * (1::HUGEINT << (bucket // 4 - 1)) // 2 END
                 FOR bucket IN [list_reduce(
                     [{", ".join(f"{1 << bit}::BIGINT" for bit in reversed(range(BUCKET_BITS)))}],
                     lambda low, stride: CASE WHEN coalesce(list_sum([
@@ -32,7 +33,7 @@ _DURATION_QUANTILE = f"""
                 THEN error('duration_quantile takes a fraction from 0 to 1, such as 0.95') ELSE fraction >= 0 END
         ][1]
         FOR entries IN [flatten(list(histograms))]
-    ][1]"""
+    ][1]::BIGINT"""
 
 
 def stored_name(row_type: RowType) -> str:

@@ -77,7 +77,7 @@ class LocalSource:
                 staged.add(as_columns(row_type, self._supply(row_type, connection)))
             _store(connection, row_type, staged)
         binding.create(connection)
-        return [part.folder for part in self._index.parts]
+        return self._index.readable()
 
     def load_values(self, cids: Iterable[str]) -> dict[str, bytes | str]:
         """Each value's JSON text (bytes), or the state (str) that says why it is unavailable."""

@@ -94,7 +94,7 @@ class Part:
             except OSError:
                 return False
             self._checked.add(table)
-        return True
+        return os.path.exists(self._path(_MANIFEST))
 
     def remove(self) -> None:
         with suppress(OSError):
@@ -135,6 +135,10 @@ class Index:
 
     def select(self, table: type[Fact]) -> str | None:
         return _scan(self.parts, table)
+
+    def readable(self) -> list[str]:
+        """The folders to which DuckDB needs access: it checks a pattern as well as the file that it matches."""
+        return [folder for part in self.parts for folder in {part.folder, glob.escape(part.folder)}]
 
     def close(self) -> None:
         while self.parts:
@@ -221,6 +225,9 @@ class Index:
         self, connection: duckdb.DuckDBPyConnection, selects: Mapping[type[Fact], str], segments: list[str]
     ) -> None:
         try:
+            # What was erased or expired since the snapshot was taken must not come back into the store.
+            for name in segments:
+                os.stat(layout.path(self._snapshot.directory, name))
             with suppress(FileExistsError):
                 os.mkdir(self._folder, 0o700)
             self.parts.append(_new_part(self._folder, connection, selects, segments))
