@@ -1,6 +1,6 @@
 """Start recording in each Python that `everycall run` starts, which finds this folder on PYTHONPATH.
 
-The program's children load it too, under any version of Python, so the syntax is old and plain.
+The program's children load it too, under any Python 3.6 or newer, so it uses no later syntax.
 """
 
 import os
@@ -9,7 +9,7 @@ import sys
 folder = os.path.dirname(__file__)
 sys.path[:] = [entry for entry in sys.path if entry != folder]
 sys.path_importer_cache.pop(folder, None)
-this_module = sys.modules.pop("sitecustomize")
+del sys.modules["sitecustomize"]
 
 # The parent counts for wrappers that are not Python, such as `uv run` and shell scripts.
 launched = os.environ.pop("_EVERYCALL_LAUNCHED", None) in (str(os.getpid()), str(os.getppid()))
@@ -24,16 +24,12 @@ finally:
         if tuple(sys.version_info) < (3, 12):
             raise ImportError("it is older than 3.12")
         from everycall.bootstrap.launched import start
+
+        if not is_plumbing:
+            start(launched)
     except ImportError as error:
         if launched:
             sys.stderr.write(
-                "everycall: not recording, because "
-                + sys.executable
-                + " cannot import everycall ("
-                + str(error)
-                + "). "
+                f"everycall: not recording, because {sys.executable} cannot import everycall ({error}). "
                 "Install everycall in the program's own environment, on Python 3.12 or newer.\n"
             )
-    else:
-        if not is_plumbing:
-            start(launched)
