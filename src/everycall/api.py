@@ -55,7 +55,7 @@ def current_run_id() -> str | None:
     """The id of the run that this code is part of."""
     if active() is None:
         return None
-    from everycall.recorder.links import current_run
+    from everycall.recorder.monitor.links import current_run
 
     return str(current_run().id)
 
@@ -63,8 +63,8 @@ def current_run_id() -> str | None:
 def dump() -> None:
     """Save the tape now, unless that is over the rate limit."""
     if active() is not None:
-        from everycall.recorder.dumps import dump_on_request
-        from everycall.recorder.links import current_run
+        from everycall.recorder.monitor.links import current_run
+        from everycall.recorder.retention.dumps import dump_on_request
 
         dump_on_request(current_run())
 

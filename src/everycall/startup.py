@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import os
 
-from everycall import api
+from everycall import api, integrations
 from everycall.errors import EverycallError
 from everycall.settings import Settings, load
 
@@ -19,6 +19,8 @@ def start(settings: Settings, starter: str | None, *, wanted: bool) -> None:
             upkeep(settings)
 
     api.recording = recording.start(settings, starter, upkeep, wanted=wanted)
+    if api.recording is not None:
+        integrations.install(api.recording)
 
 
 def start_launched(announce: bool) -> None:

@@ -14,7 +14,7 @@ if TYPE_CHECKING:
     from types import ModuleType
 
 # The packages whose modules are otherwise imported late, when the program's folder is on the path.
-LATE_PACKAGES = ("evidence", "recorder", "integrations.formats")
+LATE_PACKAGES = ("evidence", "recorder", "integrations")
 
 
 def with_standard_modules(start: Callable[[], object]) -> None:
@@ -62,9 +62,8 @@ def _loaded(packages: set[str]) -> dict[str, ModuleType]:
 
 def _import_late_modules() -> None:
     from importlib import import_module
-    from pkgutil import iter_modules
+    from pkgutil import walk_packages
 
     for package in LATE_PACKAGES:
-        folder = os.path.join(os.path.dirname(os.path.dirname(__file__)), *package.split("."))
-        for module in iter_modules([folder]):
-            import_module(f"everycall.{package}.{module.name}")
+        for module in walk_packages(import_module(f"everycall.{package}").__path__, f"everycall.{package}."):
+            import_module(module.name)

@@ -8,7 +8,7 @@ from types import FrameType
 import cython
 from cython.cimports.cpython.exc import PyErr_SetObject
 from cython.cimports.cpython.ref import Py_DECREF, Py_INCREF
-from cython.cimports.everycall.recorder.interpreter import Py_AddPendingCall
+from cython.cimports.everycall.recorder.monitor.interpreter import Py_AddPendingCall
 
 warned: set[str] = set()
 # Faults by exception type, until the writer turns them into evidence issues.

@@ -4,7 +4,7 @@
 from __future__ import annotations
 
 import cython
-from cython.cimports.everycall.recorder.clock import now, wall
+from cython.cimports.everycall.recorder.monitor.clock import now, wall
 from cython.cimports.everycall.recorder.runs import Batch, Record, Run, session
 from cython.cimports.libc.stdint import int64_t
 

@@ -6,31 +6,16 @@ import atexit
 import os
 import sys
 
-from everycall.recorder import (
-    calls,
-    captured,
-    clock,
-    collect,
-    dumps,
-    endings,
-    failures,
-    faults,
-    interpreter,
-    links,
-    monitor,
-    pending,
-    policy,
-    sight,
-    spawns,
-    sweeps,
-    tape,
-)
+from everycall.recorder import faults
 from everycall.recorder.capture import Capturer
+from everycall.recorder.monitor import callbacks, calls, clock, interpreter, links, sight, spawns, sweeps, tape
+from everycall.recorder.monitor.watch import watch
 from everycall.recorder.project_code import ProjectCode
+from everycall.recorder.retention import captured, dumps, endings, failures, policy
 from everycall.recorder.runs import current_session
 from everycall.recorder.scopes import Scope
-from everycall.recorder.watch import watch
-from everycall.recorder.writer import Writer, thread_id
+from everycall.recorder.writing import collect, pending
+from everycall.recorder.writing.writer import Writer, thread_id
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -50,9 +35,7 @@ def start(settings: Settings, starter: str | None, upkeep: Callable[[], None], *
     """Record this process, or say why that cannot be. One that is not `wanted` for itself starts out dormant."""
     if not interpreter.check():
         version = f"{sys.version.split()[0]}{sys.abiflags}"
-        faults.warn(
-            "start", f"not recording: Python {version} is not supported. Use CPython 3.12 to 3.15 with the GIL."
-        )
+        faults.warn("start", f"not recording: Python {version} is unsupported. Use CPython 3.12 to 3.15 with the GIL.")
         return None
     tool = next((tool for tool in TOOL_IDS if sys.monitoring.get_tool(tool) is None), None)
     if tool is None:
@@ -82,7 +65,7 @@ class Recording:
         self._begin(dormant=not wanted)
         os.register_at_fork(before=self._before_fork, after_in_parent=self._after_fork, after_in_child=self._in_child)
         atexit.register(self._at_exit)
-        monitor.enable(tool, self._exception_at_bottom)
+        callbacks.enable(tool, self._exception_at_bottom)
 
     def _begin(self, *, dormant: bool, revision: Revision | None = None) -> None:
         session = current_session()
@@ -151,7 +134,7 @@ class Recording:
         if self.ended:
             return
         self.ended = True
-        monitor.disable(self._tool)
+        callbacks.disable(self._tool)
         if self.writer.is_dormant:
             return
         sweeps.end_all_but_main()

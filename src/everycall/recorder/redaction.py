@@ -301,9 +301,13 @@ class Redactor:
                 KINDS[byte] & (BLANK | LINE_END) or byte == ord('"') or (byte == ord("\\") and self.at(at + 1) in b'n"')
             ):
                 break
-            elif (style == QUERY and byte in b"&#") or (style == LITERAL and byte in b",}]"):
-                return at
-            elif byte in b"&;," and self.at(self.skip(at + 1, WORD)) == ord("=") and self.skip(at + 1, WORD) > at + 3:
+            elif (
+                (style == QUERY and byte in b"&#")
+                or (style == LITERAL and byte in b",}]")
+                or (
+                    byte in b"&;," and self.at(self.skip(at + 1, WORD)) == ord("=") and self.skip(at + 1, WORD) > at + 3
+                )
+            ):
                 return at
             at += 1
         while at > start and self.text[at - 1] in b",;)'":

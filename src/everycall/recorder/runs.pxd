@@ -1,7 +1,7 @@
 from libc.stdint cimport int64_t, uint64_t
 
-from everycall.recorder.functions cimport Function
-from everycall.recorder.structs cimport Node
+from everycall.recorder.monitor.functions cimport Function
+from everycall.recorder.monitor.structs cimport Node
 
 cdef class Value:
     cdef readonly str state

@@ -6,9 +6,9 @@ from __future__ import annotations
 import os
 
 import cython
-from cython.cimports.everycall.recorder.clock import wall
-from cython.cimports.everycall.recorder.functions import Function
-from cython.cimports.everycall.recorder.structs import mix
+from cython.cimports.everycall.recorder.monitor.clock import wall
+from cython.cimports.everycall.recorder.monitor.functions import Function
+from cython.cimports.everycall.recorder.monitor.structs import mix
 from cython.cimports.libc.stdint import int64_t, uint64_t
 
 TYPE_CHECKING = False

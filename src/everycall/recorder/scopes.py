@@ -5,13 +5,11 @@ from __future__ import annotations
 
 import cython
 from cython import NULL, cast
-from cython.cimports.everycall.recorder.calls import Hosting, begin_wait, end_wait, host, unhost
-from cython.cimports.everycall.recorder.captured import capture_arguments, capture_value
-from cython.cimports.everycall.recorder.clock import now
-from cython.cimports.everycall.recorder.endings import ending_of
-from cython.cimports.everycall.recorder.failures import call_failed
-from cython.cimports.everycall.recorder.functions import Function, synthetic
-from cython.cimports.everycall.recorder.interpreter import (
+from cython.cimports.everycall.recorder.monitor.callbacks import close_call, open_frameless
+from cython.cimports.everycall.recorder.monitor.calls import Hosting, begin_wait, end_wait, host, unhost
+from cython.cimports.everycall.recorder.monitor.clock import now
+from cython.cimports.everycall.recorder.monitor.functions import Function, synthetic
+from cython.cimports.everycall.recorder.monitor.interpreter import (
     FramePointer,
     ObjectPointer,
     PyEval_GetFrame,
@@ -19,14 +17,16 @@ from cython.cimports.everycall.recorder.interpreter import (
     frame_of,
     running_frame,
 )
-from cython.cimports.everycall.recorder.kept import Kept, kept_of
-from cython.cimports.everycall.recorder.links import caller_of, set_main_root, thread_link
-from cython.cimports.everycall.recorder.monitor import close_call, open_frameless
-from cython.cimports.everycall.recorder.policy import begin_root, fail_run, open_run, take_outcome
+from cython.cimports.everycall.recorder.monitor.links import caller_of, set_main_root, thread_link
+from cython.cimports.everycall.recorder.monitor.structs import ERRORED, GENERATOR, SUCCEEDED, CallPointer
+from cython.cimports.everycall.recorder.monitor.tape import rename_run
+from cython.cimports.everycall.recorder.monitor.tree import rename_root
+from cython.cimports.everycall.recorder.retention.captured import capture_arguments, capture_value
+from cython.cimports.everycall.recorder.retention.endings import ending_of
+from cython.cimports.everycall.recorder.retention.failures import call_failed
+from cython.cimports.everycall.recorder.retention.kept import Kept, kept_of
+from cython.cimports.everycall.recorder.retention.policy import begin_root, fail_run, open_run, take_outcome
 from cython.cimports.everycall.recorder.runs import Run, session
-from cython.cimports.everycall.recorder.structs import ERRORED, GENERATOR, SUCCEEDED, CallPointer
-from cython.cimports.everycall.recorder.tape import rename_run
-from cython.cimports.everycall.recorder.tree import rename_root
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:

@@ -1,0 +1,8 @@
+from cpython.object cimport PyObject
+from libc.stdint cimport int64_t
+
+from everycall.recorder.monitor.functions cimport Function
+from everycall.recorder.monitor.structs cimport Call, Node
+
+cdef Call *open_frameless(Function function, Node *node, Call *caller) except NULL
+cdef void close_call(Call *call, int ending, PyObject *outcome, bint has_frame) noexcept

@@ -1,0 +1,114 @@
+# cython: binding=False
+"""The table of live calls, keyed by frame address, and the state that only some calls need.
+
+There is no shadow stack: parents are found on CPython's own chain of frames. A `Call` is recycled but never
+freed, so a stale pointer to one is safe to read, and its id tells whether it is still the same call.
+"""
+
+import cython
+from cython import NULL, cast, sizeof
+from cython.cimports.cpython.ref import Py_INCREF
+from cython.cimports.everycall.recorder.monitor.calls import table
+from cython.cimports.everycall.recorder.monitor.clock import now
+from cython.cimports.everycall.recorder.monitor.interpreter import ObjectPointer
+from cython.cimports.everycall.recorder.monitor.structs import HAS_EXTRAS, Call, CallPointer
+from cython.cimports.libc.stdint import int64_t
+from cython.cimports.libc.stdlib import calloc
+from cython.cimports.libc.string import memset
+
+
+@cython.no_gc
+@cython.cclass
+class Extras:
+    """A call's retained record, link, hosted runs and waits, where it has any."""
+
+
+@cython.cclass
+class Hosting:
+    """A run that a block opened inside a call. The call's children, and their time, go to the run's root."""
+
+
+def allocate() -> CallPointer:
+    """Make sure that there is a spare call, and return it."""
+    if not table.spare:
+        call: CallPointer = cast(CallPointer, calloc(1, sizeof(Call)))
+        if not call:
+            raise MemoryError
+        call.next_allocated, table.allocated, table.spare = table.allocated, call, call
+    return table.spare
+
+
+def calls_begun() -> int:
+    """A number that grows with every call."""
+    return int(table.last_id)
+
+
+def forget_all() -> None:
+    """In a forked child, every live call is the parent's to finish."""
+    call: CallPointer = table.allocated
+    while call:
+        call.id = 0
+        call = call.next_allocated
+    memset(table.slots, 0, sizeof(table.slots))
+    table.spare = table.allocated = NULL
+
+
+def extras_of(call: CallPointer) -> Extras:
+    if not call.extras:
+        extras: Extras = Extras.__new__(Extras)
+        Py_INCREF(extras)
+        call.extras = cast(ObjectPointer, extras)
+        call.traits |= HAS_EXTRAS
+    return cast(Extras, call.extras)
+
+
+def begin_wait(call: CallPointer) -> cython.void:
+    """Count the call's own time as waiting until `end_wait`. Waits may nest."""
+    extras: Extras = extras_of(call)
+    extras.waits += 1
+    if extras.waits == 1:
+        extras.waiting_since, extras.inner_before_wait = now(), call.inner
+
+
+def end_wait(call: CallPointer, at: int64_t) -> cython.void:
+    extras: Extras = extras_of(call)
+    if extras.waits:
+        extras.waits -= 1
+        if not extras.waits:
+            call.waited += max(0, at - extras.waiting_since - (call.inner - extras.inner_before_wait))
+
+
+def host(hosting: Hosting, call: CallPointer, at: int64_t) -> cython.void:
+    extras: Extras = extras_of(call)
+    if extras.hosted is None:
+        extras.hosted = []
+    extras.hosted.append(hosting)
+    hosting.host, hosting.thread, hosting.anchor = call, call.thread, call.anchor
+    hosting.since, hosting.inner, hosting.waited = at, call.inner, call.waited
+    call.under, call.thread, call.anchor = hosting.root.node, 0, hosting.root.id
+
+
+def unhost(hosting: Hosting, at: int64_t) -> cython.void:
+    """Move what the call was charged meanwhile to the root. To the call, all of it was waiting for that run."""
+    call: CallPointer = hosting.host
+    if not call:
+        return
+    hosting.host = NULL
+    hosted = cast(Extras, call.extras).hosted
+    position: cython.Py_ssize_t = hosted.index(hosting)
+    del hosted[position]
+    if position < len(hosted):  # blocks may be left out of order
+        later: Hosting = hosted[position]
+        later.thread, later.anchor = hosting.thread, hosting.anchor
+        return
+    hosting.root.inner += call.inner - hosting.inner
+    hosting.root.waited += call.waited - hosting.waited
+    call.inner, call.waited = hosting.inner, hosting.waited + at - hosting.since
+    call.under, call.thread, call.anchor = acting(call).node, hosting.thread, hosting.anchor
+
+
+def acting(call: CallPointer) -> CallPointer:
+    """The call, or the root of the run that it has open."""
+    if call.extras != NULL and cast(Extras, call.extras).hosted:
+        return cast(Hosting, cast(Extras, call.extras).hosted[-1]).root
+    return call

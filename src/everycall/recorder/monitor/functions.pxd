@@ -1,0 +1,21 @@
+from libc.stdint cimport uint64_t
+
+from everycall.recorder.monitor.interpreter cimport Frame
+
+cdef class Function:
+    cdef readonly uint64_t id
+    cdef readonly int traits
+    cdef readonly str fqn, kind
+    cdef readonly object code, source
+    cdef readonly tuple reasons, parameters
+    cdef tuple rebound, cells
+    cdef dict sites
+    cdef Site site_at(self, Frame *frame)
+    cpdef apply(self, marks)
+
+cdef class Site:
+    cdef readonly uint64_t id
+    cdef readonly object source
+    cdef readonly int line, column, end_line, end_column
+
+cpdef Function synthetic(str name, str kind=*)

@@ -1,0 +1,134 @@
+# cython: binding=False
+"""The functions and call sites that calls are counted under, with ids that every process of a revision agrees on."""
+
+from __future__ import annotations
+
+import cython
+from cython import address, cast, pointer
+from cython.cimports.everycall.recorder.monitor.interpreter import (
+    FramePointer,
+    PyCode_Addr2Location,
+    PyCodeObject,
+    instruction_offset,
+)
+from cython.cimports.everycall.recorder.monitor.structs import (
+    AWAITABLE,
+    ENTRYPOINT,
+    GENERATOR,
+    KEPT_FROM_START,
+    MODULE,
+    NO_ERROR,
+    NO_INPUTS,
+    NO_OUTPUT,
+    REBINDS,
+    SYNTHETIC,
+    mix,
+)
+from cython.cimports.libc.stdint import uint64_t
+
+from everycall.recorder.monitor.bytecode import parameters_of, rebound_parameters
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from types import CodeType
+
+    from everycall.recorder.marks import Marks
+    from everycall.recorder.project_code import Source
+
+CO_GENERATOR, CO_COROUTINE, CO_ITERABLE_COROUTINE, CO_ASYNC_GENERATOR = 0x20, 0x80, 0x100, 0x200
+MOST_SYNTHETIC_NAMES = 4096
+
+synthetics = cython.declare(dict, {})
+
+
+@cython.cfunc
+def stable_id(text: str) -> uint64_t:
+    """53 bits, so that an id survives JSON."""
+    digest: uint64_t = len(text)
+    character: cython.Py_UCS4
+    for character in text:
+        digest = mix(digest + cast(uint64_t, character))
+    return digest >> 11
+
+
+@cython.cclass
+class Function:
+    def __init__(self, code: CodeType | None, source: Source | None) -> None:
+        self.code, self.source = code, source
+        self.sites: dict[int, Site] = {}
+        self.reasons: tuple[str, ...] = ()
+        self.parameters: tuple[str, ...] = ()
+        if code is None or source is None:
+            return
+        self.fqn = f"{source.module}.{code.co_qualname}"
+        self.id = stable_id(f"{source.path}:{code.co_firstlineno}:{self.fqn}")
+        self.kind, self.traits = _kind_of(code)
+        self.parameters = parameters_of(code)
+        self.cells = tuple([name in code.co_cellvars for name in self.parameters])
+        self.rebound = rebound_parameters(code)
+        if self.rebound:
+            self.traits |= REBINDS
+
+    def apply(self, marks: Marks) -> None:
+        """Take on what the decorators said."""
+        self.reasons = marks.reasons
+        self.traits &= ~(NO_INPUTS | NO_OUTPUT | NO_ERROR)
+        self.traits |= (
+            (ENTRYPOINT if marks.entrypoint else 0)
+            | (KEPT_FROM_START if marks.reasons else 0)
+            | (0 if marks.inputs else NO_INPUTS)
+            | (0 if marks.output else NO_OUTPUT)
+            | (0 if marks.error else NO_ERROR)
+        )
+
+    def captures(self) -> tuple[bool, bool, bool, bool]:
+        """Whether it always keeps inputs and output, keeps errors, and has its arguments read after a failure."""
+        always = self.traits & (ENTRYPOINT | KEPT_FROM_START | SYNTHETIC) != 0
+        inputs = self.traits & NO_INPUTS == 0
+        return always and inputs, always and self.traits & NO_OUTPUT == 0, self.traits & NO_ERROR == 0, inputs
+
+    def site_at(self, frame: FramePointer) -> Site:
+        """Sites are source positions, since specialisation and `finally` give one call several offsets."""
+        offset: object = instruction_offset(frame)
+        site: Site = self.sites.get(offset)  # type: ignore[call-overload]
+        if site is None:
+            site = self.sites[offset] = Site.__new__(Site)  # type: ignore[index]
+            site.source = self.source
+            PyCode_Addr2Location(
+                cast(pointer(PyCodeObject), self.code),
+                offset,
+                address(site.line),
+                address(site.column),
+                address(site.end_line),
+                address(site.end_column),
+            )
+            site.id = stable_id(f"{site.source.path}:{site.line}:{site.column}:{site.end_line}:{site.end_column}")
+        return site
+
+
+@cython.cclass
+class Site:
+    """Where in the source a call was made."""
+
+
+def _kind_of(code: CodeType) -> tuple[str, int]:
+    flags = code.co_flags
+    if flags & CO_ASYNC_GENERATOR:
+        return "async_generator", AWAITABLE | GENERATOR
+    if flags & (CO_COROUTINE | CO_ITERABLE_COROUTINE) or (flags & CO_GENERATOR and code.co_name == "__await__"):
+        return ("module", AWAITABLE | MODULE) if code.co_name == "<module>" else ("coroutine", AWAITABLE)
+    if flags & CO_GENERATOR:
+        return "generator", GENERATOR
+    return ("module", MODULE) if code.co_name == "<module>" else ("function", 0)
+
+
+def synthetic(name: str, kind: str = "synthetic") -> Function:
+    """A function with no code, such as the root of a request."""
+    function: Function = synthetics.get(name)
+    if function is None or function.kind != kind:
+        if len(synthetics) >= MOST_SYNTHETIC_NAMES:
+            synthetics.clear()
+        function = synthetics[name] = Function(None, None)
+        function.fqn, function.kind, function.traits = name, kind, SYNTHETIC
+        function.id = stable_id(f"{kind}:{name}")
+    return function

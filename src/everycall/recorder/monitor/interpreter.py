@@ -1,0 +1,85 @@
+# cython: binding=False
+"""Check, before anything relies on it, what `interpreter.pxd` assumes of CPython."""
+
+import sys
+
+import cython
+from cython import NULL, cast, p_char, p_void, pointer
+from cython.cimports.cpython.object import PyObject
+
+from cython.cimports.everycall.recorder.monitor.interpreter import (  # isort: skip
+    FramePointer,
+    PyCFunctionObject,
+    PyThreadState_Get,
+    PyUnstable_Code_SetExtra,
+    PyUnstable_Eval_RequestCodeExtraIndex,
+    frame_of,
+    instruction_offset,
+    local_at,
+    note_on,
+    running_frame,
+    untagged,
+)
+
+note_slot = -1
+locals_offset = 0
+generator_offset = 0
+
+# Compiled functions have no frames, so the probe has to be bytecode.
+PROBE = "def probe(first, inspect):\n    yield inspect(first)"
+WORDS_TO_SEARCH = 16
+
+
+def set_note(code: object, note: cython.size_t) -> cython.int:
+    """Attach one machine word to a code object, for `note_on` to read."""
+    PyUnstable_Code_SetExtra(cast(pointer(PyObject), code), note_slot, cast(p_void, note))
+    return 0
+
+
+def callback(function: p_void) -> object:
+    """A fresh builtin that goes straight to a C function, with no argument parsing and no recursion check."""
+    carrier = [None].append
+    cast(pointer(PyCFunctionObject), carrier).vectorcall = function
+    return carrier
+
+
+def check() -> bool:
+    """Whether this interpreter is laid out as assumed. It also finds the two offsets that vary by version."""
+    global note_slot
+    if "t" in sys.abiflags:
+        return False
+    note_slot = PyUnstable_Eval_RequestCodeExtraIndex(NULL)
+    namespace: dict[str, object] = {}
+    exec(PROBE, namespace)
+    probe, first = namespace["probe"], object()
+    generator = probe(first, lambda _: _matches(probe, generator, first))  # type: ignore[operator]
+    return note_slot >= 0 and all(generator)
+
+
+def _matches(probe, generator, first):  # type: ignore[no-untyped-def]
+    global locals_offset, generator_offset
+    frame_object = generator.gi_frame
+    frame: FramePointer = running_frame(PyThreadState_Get())
+    if frame != frame_of(frame_object):
+        return False
+    generator_offset = cast(p_char, frame) - cast(p_char, cast(p_void, generator))
+    for words in range(WORDS_TO_SEARCH):
+        locals_offset = words * cython.sizeof(p_void)
+        if local_at(frame, 0) == cast(pointer(PyObject), first):
+            break
+    set_note(probe.__code__, 1)
+    below: FramePointer = frame.previous
+    for _ in range(2):  # a call made from C leaves a frame of the interpreter's own in between
+        if below and frame_object.f_back is not None and below != frame_of(frame_object.f_back):
+            below = below.previous
+    return (
+        local_at(frame, 0) == cast(pointer(PyObject), first)
+        and untagged(cast(cython.size_t, frame.code)) == cast(pointer(PyObject), probe.__code__)
+        and untagged(frame.function) == cast(pointer(PyObject), probe)
+        and frame.globals == cast(pointer(PyObject), probe.__globals__)
+        and frame.frame_object == cast(pointer(PyObject), frame_object)
+        and instruction_offset(frame) == frame_object.f_lasti
+        and (frame_object.f_back is None or below == frame_of(frame_object.f_back))
+        and 0 < generator_offset < type(generator).__basicsize__ + 1
+        and note_on(cast(pointer(PyObject), probe.__code__)) == 1
+    )

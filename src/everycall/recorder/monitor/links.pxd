@@ -1,0 +1,40 @@
+from libc.stdint cimport uint64_t
+
+from everycall.recorder.monitor.functions cimport Site
+from everycall.recorder.monitor.interpreter cimport Frame
+from everycall.recorder.runs cimport Run
+from everycall.recorder.monitor.structs cimport Call, Node
+
+cdef enum:  # kinds of link
+    TASK_LINK
+    COPY_LINK  # a copied context, which may run in a task, in a thread or right here
+    THREAD_LINK
+    RUN_LINK
+
+cdef class Link:
+    cdef int kind
+    cdef readonly Run run
+    cdef Node *node
+    cdef Site site
+    cdef Call *spawner
+    cdef uint64_t serial, spawner_id, anchor, parent_thread
+    cdef void *context
+    cdef public object name
+    cdef object thread, weak
+
+cdef class Carrier:
+    cdef Link own, for_copies
+    cdef void *context
+
+cdef dict adopted
+
+cdef void *current_context() except NULL
+cdef Call *caller_of(Frame *frame, bint awaitable) except? NULL
+cdef Link thread_link(Frame *frame)
+cdef Site site_of(Call *call)
+cdef Link new_link(int kind, Frame *frame)
+cdef pass_to_copies(Link link)
+cdef enter_run(Call *root)
+cdef leave_run(Call *root)
+cdef set_main_root(Call *root)
+cpdef Run current_run()

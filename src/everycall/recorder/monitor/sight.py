@@ -1,0 +1,103 @@
+# cython: binding=False
+"""Decide once for each code object whether it is counted, watched or left alone, and switch its events on."""
+
+from __future__ import annotations
+
+import sys
+
+import cython
+from cython import cast, p_void
+from cython.cimports.everycall.recorder.faults import report
+from cython.cimports.everycall.recorder.monitor.functions import Function
+from cython.cimports.everycall.recorder.monitor.interpreter import ObjectPointer, note_on, set_note
+from cython.cimports.everycall.recorder.monitor.sight import LIBRARY
+from cython.cimports.everycall.recorder.monitor.spawns import CALLED_NAMES
+from cython.cimports.everycall.recorder.monitor.watch import Watch, watch_for
+
+from everycall.recorder.marks import Marks, listeners, marked
+from everycall.recorder.project_code import ProjectCode, Source
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from types import CodeType
+    from typing import Any
+
+CO_OPTIMIZED = 0x1
+MOST_KNOWN_FILES = 50_000
+EVENTS = sys.monitoring.events
+RETURNS = cython.declare(cython.int, EVENTS.PY_RETURN)
+SUSPENDS = cython.declare(cython.int, EVENTS.PY_YIELD | EVENTS.PY_RESUME)
+CALLS = cython.declare(cython.int, EVENTS.CALL)
+
+tool = cython.declare(object, None)
+rules = cython.declare(object, None)
+sources = cython.declare(dict, {})
+# Kept for good, as nodes borrow them. Code that is compiled again unchanged finds its old entry.
+functions = cython.declare(dict, {})
+
+
+def install(tool_id: int, project_code: ProjectCode) -> None:
+    global tool, rules
+    tool, rules = tool_id, project_code
+    listeners.append(_marked_late)
+
+
+def first_sight(code: CodeType, namespace: Any) -> cython.size_t:
+    note: cython.size_t = LIBRARY
+    events: cython.int = 0 if CALLED_NAMES.isdisjoint(code.co_names) else CALLS
+    try:
+        entry: Watch = watch_for(code)
+        if entry is not None:
+            note = cast(cython.size_t, cast(p_void, entry)) | LIBRARY
+            events |= RETURNS | (SUSPENDS if entry.yielded or entry.resumed else 0)
+        elif (function := function_for(code, namespace)) is not None:
+            note = cast(cython.size_t, cast(p_void, function))
+            events |= RETURNS | SUSPENDS
+        if events:
+            sys.monitoring.set_local_events(tool, code, events)
+        set_note(code, note)
+    except BaseException as error:
+        report(error)
+        return 0
+    return note
+
+
+@cython.cfunc
+def function_for(code: CodeType, namespace: Any) -> Function:
+    filename = code.co_filename
+    source = sources.get(filename, False)
+    if source is False:
+        if len(sources) >= MOST_KNOWN_FILES:
+            sources.clear()
+        source = sources[filename] = rules.classify(filename, namespace)
+    marks = marked.get(id(code))
+    if marks is None:
+        if source is None or folds_into_caller(code):
+            return None
+    elif marks.ignored:
+        return None
+    elif source is None:  # a mark counts a function wherever it is
+        module = str(namespace.get("__name__"))
+        source = Source(module, module.replace(".", "/") + ".py", filename, "installed")
+    function: Function = functions.get((filename, code))
+    if function is None:
+        function = functions.setdefault((filename, code), Function(code, source))
+    if marks is not None:
+        function.apply(marks)
+    return function
+
+
+@cython.cfunc
+def folds_into_caller(code: CodeType) -> cython.bint:
+    """Lambdas, comprehensions, class bodies and the functions that the compiler makes for annotations."""
+    name = code.co_name
+    return name != "<module>" and (name.startswith("<") or name == "__annotate__" or not code.co_flags & CO_OPTIMIZED)
+
+
+def _marked_late(marks: Marks) -> None:
+    """Have code that has already run looked at again."""
+    note: cython.size_t = note_on(cast(ObjectPointer, marks.code))
+    if note == LIBRARY and not marks.ignored:
+        sys.monitoring.restart_events()
+    if note == LIBRARY or not note & LIBRARY:
+        set_note(marks.code, 0)

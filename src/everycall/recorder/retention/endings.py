@@ -1,0 +1,50 @@
+# cython: binding=False
+"""Which of the four endings an exception gives a call. No code of the exception's class is run."""
+
+import cython
+from cython.cimports.everycall.recorder.monitor.structs import CANCELLED, ERRORED, EXITED, SUCCEEDED
+
+ENDINGS = {
+    "builtins.StopIteration": SUCCEEDED,
+    "builtins.StopAsyncIteration": SUCCEEDED,
+    "builtins.SystemExit": EXITED,
+    "builtins.GeneratorExit": CANCELLED,
+    "builtins.KeyboardInterrupt": CANCELLED,
+    "asyncio.exceptions.CancelledError": CANCELLED,
+    "concurrent.futures._base.CancelledError": CANCELLED,
+    "greenlet.GreenletExit": CANCELLED,
+    "trio.Cancelled": CANCELLED,
+}
+MOST_KNOWN_CLASSES = 1024
+# Read through the descriptors of `type`, which a metaclass cannot intercept.
+NAME, MODULE, BASES = (vars(type)[name].__get__ for name in ("__name__", "__module__", "__mro__"))
+
+# By id, with the class, so that the id is not reused.
+known = cython.declare(dict, {})
+
+
+def treat_as_control_flow(names: tuple[str, ...]) -> None:
+    """Each name is a class's, bare or with its module."""
+    ENDINGS.update(dict.fromkeys(names, CANCELLED))
+
+
+def name_of(kind: object) -> str:
+    return NAME(kind)  # type: ignore[no-any-return]
+
+
+def ending_of(error: BaseException) -> cython.int:
+    kind = type(error)
+    key: object = cython.cast(cython.size_t, cython.cast(cython.p_void, kind))
+    entry: tuple[int, type] = known.get(key)
+    if entry is None:
+        if len(known) >= MOST_KNOWN_CLASSES:
+            known.clear()
+        names = [name for base in BASES(kind) for name in (f"{MODULE(base)}.{NAME(base)}", NAME(base))]
+        endings = [ENDINGS[name] for name in names if name in ENDINGS]
+        entry = known[key] = (endings[0] if endings else ERRORED, kind)
+    return entry[0]
+
+
+def is_clean_exit(error: BaseException) -> cython.bint:
+    code = vars(SystemExit)["code"].__get__(error)
+    return code is None or (isinstance(code, int) and int.__and__(code, 255) == 0)

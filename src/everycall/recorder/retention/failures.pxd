@@ -1,0 +1,35 @@
+from libc.stdint cimport int64_t, uint64_t
+
+from everycall.recorder.monitor.functions cimport Function
+from everycall.recorder.retention.kept cimport Kept
+from everycall.recorder.runs cimport Batch, Record, Run, Value
+from everycall.recorder.monitor.structs cimport Call, Held, Node
+from everycall.recorder.monitor.threads cimport LogicalThread
+
+cdef class Thrown(Record):
+    cdef uint64_t number, run_number, call, thread
+    cdef Node *node
+    cdef Function function
+    cdef int offset
+    cdef int64_t at
+    cdef bint rethrown, fatal
+    cdef str type_name
+    cdef Value value
+    cpdef prepare(self, Batch batch)
+    cpdef fact(self, Batch batch)
+
+cdef class Failure:
+    cdef Thrown thrown
+    cdef Kept kept
+    cdef LogicalThread begun_thread
+    cdef Function function
+    cdef Node *node
+    cdef void *error
+    cdef void *code
+    cdef uint64_t run_number, call, parent_call, anchor, thread, host
+    cdef int64_t born, ended, duration
+    cdef Held held
+
+cdef call_failed(Call *call, BaseException error, int64_t at)
+cdef promote(Run run, BaseException error)
+cdef decide(Run run)

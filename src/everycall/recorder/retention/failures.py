@@ -1,0 +1,256 @@
+# cython: binding=False
+"""Give each exception one identity, retain a few handled errors, and promote the chain that fails a run.
+
+When an exception ends a call, nobody knows yet whether it will be handled. So each such call leaves a small note,
+found by the address of its frame. The traceback keeps those frames alive, and so leads to the notes and to the
+arguments for as long as the program itself holds the exception. Nothing here holds a frame or an exception.
+"""
+
+from __future__ import annotations
+
+import cython
+from cython import address, cast, p_void
+from cython.cimports.everycall.recorder.monitor.calls import Extras, table
+from cython.cimports.everycall.recorder.monitor.clock import wall
+from cython.cimports.everycall.recorder.monitor.functions import Function
+from cython.cimports.everycall.recorder.monitor.interpreter import FramePointer, frame_of, note_on, untagged
+from cython.cimports.everycall.recorder.monitor.structs import ERRORED, NO_ERROR, REBINDS, CallPointer, NodePointer
+from cython.cimports.everycall.recorder.monitor.threads import thread_of
+from cython.cimports.everycall.recorder.retention.arguments import copy_held, drop_held
+from cython.cimports.everycall.recorder.retention.captured import capture_error
+from cython.cimports.everycall.recorder.retention.endings import name_of
+from cython.cimports.everycall.recorder.retention.kept import Kept, keep, kept_of, new_kept, oldest_generation
+from cython.cimports.everycall.recorder.runs import NOT_CAPTURED, Batch, Record, Run
+from cython.cimports.libc.stdint import int64_t
+
+from everycall.recorder.monitor.bytecode import error_source, line_at
+
+KEPT_EACH_HOUR = cython.declare(cython.int, 8)
+HOUR = cython.declare(int64_t, 3600 * 10**9)
+NOTES_IN_A_GENERATION = cython.declare(cython.Py_ssize_t, 8192)
+MOST_UNDECIDED = cython.declare(cython.Py_ssize_t, 4096)
+# Read through the base classes' descriptors, which a subclass cannot intercept.
+TRACEBACK = cython.declare(object, vars(BaseException)["__traceback__"].__get__)
+CAUSE, CONTEXT, HIDES_CONTEXT = (
+    vars(BaseException)[name].__get__ for name in ("__cause__", "__context__", "__suppress_context__")
+)
+MEMBERS = vars(BaseExceptionGroup)["exceptions"].__get__
+
+notes = cython.declare(dict, {})
+older_notes = cython.declare(dict, {})
+
+
+@cython.cclass
+class Thrown(Record):  # type: ignore[misc]
+    """One exception, and the first call that it ended. It has a run once it is kept."""
+
+    def prepare(self, batch: Batch) -> None:
+        batch.encode(self.value)
+
+    def fact(self, batch: Batch) -> object:
+        stack, complete = [], True
+        node: NodePointer = self.node
+        while node:
+            stack.append(cast(Function, node.function).fqn)
+            complete = complete and not node.folded and not node.overflow
+            node = node.parent
+        code = self.function.code if self.offset >= 0 else None
+        return batch.facts.Error(
+            self.run.id,
+            batch.revision_id,
+            self.number,
+            self.type_name,
+            not self.fatal,
+            self.at,
+            self.call,
+            self.thread,
+            self.node.id,
+            cast(Function, self.node.function).id,
+            code and self.function.source.path,
+            code and line_at(code, self.offset),
+            "rethrow" if self.rethrown else "fresh",
+            error_source(code, self.offset) if code else "native_call",
+            stack[::-1],
+            complete,
+            self.value.state,
+            self.value.cid,
+            oldest_generation(batch, self.value, self.value, self.value),
+        )
+
+
+@cython.no_gc
+@cython.cclass
+class Failure:
+    """The note of one call that an exception ended."""
+
+    def __dealloc__(self) -> None:
+        drop_held(address(self.held))
+
+
+@cython.cfunc
+def note_for(frame_object: object, error: object) -> Failure:
+    key: object = cast(cython.size_t, cast(p_void, frame_object))
+    failure: Failure = notes.get(key) or older_notes.get(key)
+    if failure is not None and failure.error == cast(p_void, error) and failure.code == frame_of(frame_object).code:
+        return failure
+    return None  # type: ignore[return-value]
+
+
+@cython.cfunc
+def identify(call: CallPointer, error: object) -> Thrown:
+    """The identity from a call that the exception has ended before, or else a new one."""
+    trace = TRACEBACK(error)
+    offset: cython.int = -1
+    sightings: cython.int = 0
+    earlier: Failure
+    while trace is not None:
+        frame_object = trace.tb_frame
+        frame: FramePointer = frame_of(frame_object)
+        earlier = note_for(frame_object, error)
+        # A note under the call's own frame is of an older frame at that address, unless its own block left it.
+        if earlier is not None and (frame != call.frame or earlier.host == call.id):
+            return earlier.thrown
+        if frame == call.frame:
+            offset = trace.tb_lasti
+        note: cython.size_t = note_on(untagged(cast(cython.size_t, frame.code)))
+        sightings += note != 0 and not note & 1
+        trace = trace.tb_next
+    thrown: Thrown = Thrown.__new__(Thrown)
+    table.last_id += 1
+    thrown.number, thrown.offset, thrown.rethrown = table.last_id, offset, sightings > 1
+    return thrown
+
+
+@cython.cfunc
+def begin_at(thrown: Thrown, failure: Failure) -> None:
+    thrown.run_number, thrown.node, thrown.function = failure.run_number, failure.node, failure.function
+    thrown.call, thrown.thread, thrown.at = failure.call, failure.thread, failure.ended
+
+
+def call_failed(call: CallPointer, error: BaseException, at: int64_t) -> None:
+    """Note a call that the error ended. Retain it if its context's budget allows, and give a retained one the error."""
+    global notes, older_notes
+    node: NodePointer = call.node
+    failure: Failure = Failure.__new__(Failure)
+    failure.thrown, failure.error = identify(call, error), cast(p_void, error)
+    failure.function, failure.node, failure.run_number = cast(Function, call.function), node, node.run_number
+    failure.call, failure.parent_call, failure.anchor = call.id, call.parent_id, call.anchor
+    failure.thread, failure.born, failure.ended, failure.duration = call.thread, call.born, at, call.total
+    if call.traits & REBINDS:
+        copy_held(address(failure.held), address(call.held))
+    if call.extras and cast(Extras, call.extras).begins_thread:
+        failure.begun_thread = thread_of(call)
+    if not failure.thrown.call:
+        begin_at(failure.thrown, failure)
+
+    frame: FramePointer = call.frame
+    if not frame and (trace := TRACEBACK(error)) is not None:  # a block's root leaves its note with its host
+        frame, failure.host = frame_of(trace.tb_frame), call.parent_id
+    if frame and frame.frame_object:
+        if len(notes) >= NOTES_IN_A_GENERATION:
+            notes, older_notes = {}, notes
+        failure.code = frame.code
+        notes[cast(cython.size_t, frame.frame_object)] = failure
+
+    hour: int64_t = (at - cast(Run, node.run).born) // HOUR
+    if node.error_hour != hour:
+        node.error_hour, node.errors_kept = hour, 0
+    if kept_of(call) is None:
+        if node.errors_kept >= KEPT_EACH_HOUR:
+            return
+        node.errors_kept += 1
+    failure.kept = keep(call, "error")
+    failure.kept.end(ERRORED, at, call.total)
+    attach_error(failure, error)
+
+
+@cython.cfunc
+def attach_error(failure: Failure, error: object) -> None:
+    kept: Kept = failure.kept
+    thrown: Thrown = failure.thrown
+    may_capture: cython.bint = not failure.function.traits & NO_ERROR
+    if thrown.run is None:
+        if thrown.run_number != failure.run_number:  # it came from a run that did not keep it
+            begin_at(thrown, failure)
+            thrown.offset, thrown.rethrown = -1, True
+        thrown.run, thrown.at, thrown.value = kept.run, wall(thrown.at), NOT_CAPTURED
+        thrown.type_name = name_of(type(error))
+        leave_undecided(thrown)
+    if may_capture and thrown.value is NOT_CAPTURED:
+        thrown.value = capture_error(kept.run, error)
+        thrown.changed()
+    kept.error = thrown.value if may_capture else NOT_CAPTURED
+    kept.error_number, kept.error_type = thrown.number, thrown.type_name
+    leave_undecided(kept)
+
+
+@cython.cfunc
+def leave_undecided(record: Record) -> None:
+    """Until its run's root ends, an error may yet turn out to be the one that fails the run."""
+    run: Run = record.run
+    if run.status != "running":
+        record.settle()
+        return
+    if run.undecided is None:
+        run.undecided = []
+    run.undecided.append(record)
+    record.changed()
+    if len(run.undecided) > MOST_UNDECIDED:
+        cast(Record, run.undecided.pop(0)).settle()
+
+
+def decide(run: Run) -> None:
+    if run.undecided is not None:
+        for record in run.undecided:
+            cast(Record, record).settle()
+        run.undecided = None
+
+
+def promote(run: Run, error: BaseException) -> None:
+    """Retain, with arguments, every call of the run that the error, its causes or its members ended."""
+    promoted: set[int] = set()
+    for each in _related(error):
+        trace = TRACEBACK(each)
+        while trace is not None:  # outermost first, so a caller is retained before its callee looks for it
+            failure: Failure = note_for(trace.tb_frame, each)
+            if failure is not None and failure.run_number == run.number and failure.call not in promoted:
+                promote_call(failure, each, frame_of(trace.tb_frame), failure.parent_call in promoted)
+                promoted.add(failure.call)
+            trace = trace.tb_next
+
+
+@cython.cfunc
+def promote_call(failure: Failure, error: object, frame: FramePointer, parent_is_kept: cython.bint) -> None:
+    if failure.kept is None:
+        failure.kept = new_kept(
+            failure.node, failure.function, failure.call, failure.anchor, failure.thread, failure.born
+        )
+        failure.kept.add_reason("error")
+        failure.kept.end(ERRORED, failure.ended, failure.duration)
+        attach_error(failure, error)
+    if not failure.kept.over:
+        if parent_is_kept:
+            failure.kept.parent_call = failure.parent_call
+        failure.kept.add_reason("promotion")
+        failure.kept.take_arguments(frame, address(failure.held), "end")
+    if failure.begun_thread is not None:
+        failure.begun_thread.retain()
+    failure.thrown.fatal = True
+    failure.thrown.changed()
+
+
+def _related(error: BaseException) -> list[BaseException]:
+    """The exceptions that a traceback of this one would show."""
+    found, seen = [error], {id(error)}
+    for each in found:
+        members = MEMBERS(each) if issubclass(type(each), BaseExceptionGroup) else ()
+        for other in (CAUSE(each), None if HIDES_CONTEXT(each) else CONTEXT(each), *members):
+            if other is not None and id(other) not in seen:
+                found.append(other)
+                seen.add(id(other))
+    return found
+
+
+def forget_all() -> None:
+    notes.clear()
+    older_notes.clear()

@@ -1,0 +1,1 @@
+"""The writer: the thread that turns what changed into facts and files."""

@@ -1,0 +1,143 @@
+"""One flush: gather what changed and hand it to the spool. It is loaded and used on the writer's thread."""
+
+from __future__ import annotations
+
+import os
+import sys
+import time
+from typing import TYPE_CHECKING
+
+import everycall
+from everycall.errors import EverycallError
+from everycall.evidence import facts
+from everycall.recorder import faults
+from everycall.recorder.encoder import Encoder
+from everycall.recorder.issues import count_issue
+from everycall.recorder.monitor import sweeps
+from everycall.recorder.retention import dumps
+from everycall.recorder.revision import UNKNOWN, identify
+from everycall.recorder.runs import Batch, current_session
+from everycall.recorder.spool import Spool
+from everycall.recorder.writing import collect
+from everycall.recorder.writing.dictionary import Dictionary
+
+if TYPE_CHECKING:
+    from everycall.recorder.project_code import ProjectCode
+    from everycall.settings import Settings
+
+REFRESH_SECONDS = 5
+# While the store refuses writes, this much waits for it.
+BACKLOG_WHEN_STALLED = 20_000
+
+
+class Flusher:
+    def __init__(self, settings: Settings, project_code: ProjectCode, revision: facts.Revision | None) -> None:
+        """A forked child passes its parent's revision."""
+        self._settings = settings
+        self._session = current_session()
+        started_at = self._session.main.started_at
+        self.revision = revision or identify(settings, project_code, started_at)
+        if self.revision.source_snapshot_id.startswith(UNKNOWN):
+            count_issue(None, "profiler", "identity", self.revision.source_snapshot_id.split(":")[1])
+        self._process = facts.Process(
+            session_id=self._session.id,
+            revision_id=self.revision.revision_id,
+            pid=os.getpid(),
+            started_at=started_at,
+            ended_at=None,
+            recorder_version=everycall.__version__,
+            os_arch=f"{sys.platform}-{os.uname().machine}",
+            runs_started=0,
+            git_commit=self.revision.git_commit,
+            service=settings.service,
+        )
+        self._encoder = Encoder(settings)
+        self._dictionary = Dictionary(started_at)
+        self._refused: facts.Facts = {}
+        self._refreshed_at = time.monotonic()
+        self._generation = 0
+        self.spool: Spool | None = None
+        self.is_up_to_date = False
+
+    def flush(self, *, exact: bool, closing: bool) -> bool:
+        """Write what changed, and say whether a file was sealed. An `exact` flush is one that somebody waits for."""
+        try:
+            spool = self.spool or self._open_spool()
+            if spool.dump_requested():
+                dumps.dump_on_request(self._session.main)
+            try:
+                self._write(spool, exact, closing)
+            finally:
+                sealed = not closing and spool.tick()
+        except (OSError, EverycallError) as error:
+            self._store_failed(error)
+            sealed = self.is_up_to_date = False
+        else:
+            self.is_up_to_date = True
+        return sealed
+
+    def _open_spool(self) -> Spool:
+        self.spool = Spool(self._settings, self._session.id, self.revision.revision_id)
+        if not self.spool.knows(facts.Revision, self.revision.revision_id):
+            self._refused[facts.Revision] = [self.revision]
+        return self.spool
+
+    def _write(self, spool: Spool, exact: bool, closing: bool) -> None:
+        if self._refused:
+            spool.append(self._refused, {}, [])
+            self._refused = {}
+        if spool.generation != self._generation:
+            self._generation = spool.generation
+            self._encoder.forget()
+        sweeps.end_dropped_generators(not exact)
+        dumps.queue_raw_stream()
+        refresh = exact or time.monotonic() - self._refreshed_at > REFRESH_SECONDS
+        if refresh:
+            self._refreshed_at = time.monotonic()
+        batch = Batch(facts, self._encoder, spool, self.revision.revision_id)
+        # Writing may itself find something to report, which the last flush must not leave behind.
+        for _ in range(3 if closing else 1):
+            while faults.uncounted:
+                name, count = faults.uncounted.popitem()
+                count_issue(None, "profiler", "internal_fault", name, count)
+            self._dictionary.add(batch, collect.collect(batch, self._settings.service, refresh, closing))
+        self._add_process(batch, closing)
+        if batch.settled or batch.open:
+            self._append(spool, batch)
+
+    def _add_process(self, batch: Batch, closing: bool) -> None:
+        runs_started = self._session.last_run - self._session.first_run + 1
+        if closing or runs_started != self._process.runs_started:
+            self._process = self._process.__copy__()
+            self._process.runs_started = runs_started
+            self._process.ended_at = time.time_ns() if closing else None
+            batch.add(self._process, closing)
+
+    def _append(self, spool: Spool, batch: Batch) -> None:
+        try:
+            spool.append(batch.settled, batch.open, self._encoder.drain())
+        except OSError:
+            # The content is gone, but the structure is tried again. The spool itself keeps the dictionary.
+            self._refused = {table: rows for table, rows in batch.settled.items() if table not in facts.DICTIONARY}
+            if lost := sum(_mark_values_lost(fact) for rows in self._refused.values() for fact in rows):
+                count_issue(None, "value_capture", "values", "store_unwritable", lost)
+            raise
+
+    def _store_failed(self, error: Exception) -> None:
+        faults.warn(
+            "store",
+            f"cannot write to the store {self._settings.store}: {error}. The program goes on, and recording resumes "
+            "when the store can be written. To use another folder, set EVERYCALL_STORE.",
+        )
+        collect.shed(BACKLOG_WHEN_STALLED)
+
+
+def _mark_values_lost(fact: facts.Fact) -> int:
+    roles = [role for role in fact.VALUES if getattr(fact, f"{role}_cid") is not None]
+    for role in roles:
+        setattr(fact, f"{role}_state", "lost")
+        setattr(fact, f"{role}_cid", None)
+    if isinstance(fact, facts.Run):
+        fact.values_lost += len(roles)
+        return 0  # its values are its root call's
+    return len(roles)

@@ -1,0 +1,172 @@
+"""The writer's thread: when it flushes, and how others wait for it.
+
+It is a bare thread, so `threading.enumerate()` does not show it and nothing joins it at exit.
+"""
+
+from __future__ import annotations
+
+import _signal  # type: ignore[import-not-found]
+import _thread
+import os
+import sys
+import time
+
+from everycall.recorder import faults
+from everycall.recorder.monitor import calls, clock
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from collections.abc import Callable
+    from typing import Any
+
+    from everycall.evidence.facts import Revision
+    from everycall.recorder.project_code import ProjectCode
+    from everycall.recorder.writing.flusher import Flusher
+    from everycall.settings import Settings
+
+FLUSH_SECONDS = 0.25
+UPKEEP_SECONDS = 60
+LONGEST_PAUSE_SECONDS = 2
+
+
+def _native(name: str) -> Any:
+    """gevent may have replaced it with one that makes greenlets."""
+    monkey = sys.modules.get("gevent.monkey")
+    return getattr(_thread, name) if monkey is None else monkey.get_original("_thread", name)
+
+
+start_thread, allocate_lock, thread_id = map(_native, ("start_new_thread", "allocate_lock", "get_ident"))
+
+
+class Signal:
+    """A lock used as a one-shot event, which is safe to set from a finalizer or a signal handler."""
+
+    def __init__(self) -> None:
+        self._lock = allocate_lock()
+        self._lock.acquire()
+
+    def set(self) -> None:
+        try:  # noqa: SIM105 (contextlib is slow to import)
+            self._lock.release()
+        except RuntimeError:
+            pass
+
+    def wait(self, seconds: float) -> bool:
+        return bool(self._lock.acquire(timeout=max(seconds, 0)))
+
+
+class Writer:
+    """A `dormant` writer leaves no trace unless the process runs some of the project's code."""
+
+    def __init__(
+        self,
+        settings: Settings,
+        project_code: ProjectCode,
+        upkeep: Callable[[], None],
+        *,
+        dormant: bool,
+        revision: Revision | None = None,
+    ) -> None:
+        self._settings, self._project_code, self._upkeep = settings, project_code, upkeep
+        self._revision = revision
+        self._dormant_at = calls.calls_begun() if dormant else None
+        self._flusher: Flusher | None = None
+        self._wake = Signal()
+        self.wake = self._wake.set
+        self._waiters: list[Signal] = []
+        self._stopped = Signal()
+        self._thread: int | None = None
+        self._system_thread = 0
+        self._pausing = self._closing = False
+        self._flush_at = time.monotonic() + FLUSH_SECONDS
+        self._upkeep_at = time.monotonic() + UPKEEP_SECONDS
+
+    @property
+    def revision(self) -> Revision | None:
+        return self._revision if self._flusher is None else self._flusher.revision
+
+    @property
+    def is_dormant(self) -> bool:
+        return self._dormant_at == calls.calls_begun()
+
+    def resume(self) -> None:
+        self._pausing = False
+        if self._thread is None:
+            self._stopped = Signal()
+            self._thread = start_thread(self._run, ())
+
+    def pause(self) -> None:
+        """End the thread, so that a fork copies no lock that it holds and finds the process single-threaded."""
+        if self._thread in (None, thread_id()):
+            return
+        self._pausing = True
+        self.wake()
+        deadline = time.monotonic() + LONGEST_PAUSE_SECONDS
+        if self._stopped.wait(LONGEST_PAUSE_SECONDS):
+            while os.path.exists(f"/proc/self/task/{self._system_thread}") and time.monotonic() < deadline:
+                os.sched_yield()
+
+    def flush(self, seconds: float) -> bool:
+        """Wait for a flush, and say whether all so far is durable."""
+        return self.is_dormant or (self._await_flush(seconds) and bool(self._flusher and self._flusher.is_up_to_date))
+
+    def close(self, seconds: float) -> bool:
+        """Wait for the last flush, and say whether it came in time."""
+        self._closing = True
+        return self._await_flush(seconds)
+
+    def _await_flush(self, seconds: float) -> bool:
+        if self._thread == thread_id():  # a finalizer that the collector runs here cannot wait for this thread
+            return False
+        self.resume()
+        done = Signal()
+        self._waiters.append(done)
+        self.wake()
+        return done.wait(seconds)
+
+    def forsake(self) -> None:
+        if self._flusher is not None and self._flusher.spool is not None:
+            self._flusher.spool.forsake()
+
+    def _run(self) -> None:
+        # Signals are for the program's threads.
+        _signal.pthread_sigmask(_signal.SIG_BLOCK, _signal.valid_signals())
+        self._system_thread = _thread.get_native_id()
+        while self._wait_for_work():
+            waiters, self._waiters = self._waiters, []
+            closing = self._closing and bool(waiters)
+            self._flush_at = time.monotonic() + FLUSH_SECONDS
+            try:
+                if not self.is_dormant:
+                    self._flush(bool(waiters), closing)
+            except Exception as error:
+                faults.report(error)
+            for waiter in waiters:
+                waiter.set()
+            if closing:
+                return
+        self._thread = None
+        self._stopped.set()
+
+    def _wait_for_work(self) -> bool:
+        if not self._waiters and not self._pausing:
+            self._wake.wait(self._flush_at - time.monotonic())
+        return not self._pausing or bool(self._waiters) or time.monotonic() > self._flush_at
+
+    def _flush(self, awaited: bool, closing: bool) -> None:
+        if self._flusher is None:
+            from everycall.recorder.writing.flusher import Flusher
+
+            self._flusher = Flusher(self._settings, self._project_code, self._revision)
+        clock.refine()
+        sealed = self._flusher.flush(exact=awaited, closing=closing)
+        spool = self._flusher.spool
+        if spool is None:
+            return
+        if closing:
+            spool.close()
+        elif awaited and self._flusher.is_up_to_date:
+            spool.sync()
+        if closing or (not awaited and (sealed or time.monotonic() > self._upkeep_at)):
+            self._upkeep_at = time.monotonic() + UPKEEP_SECONDS
+            self._upkeep()
