@@ -176,6 +176,7 @@ class Settings:
     keep_success_ratio: float
     feedback_window: float
     keep_content_by_tenant: dict[str, float]
+    upload_url: str | None
     service: str | None
     outcome_version: str | None
 

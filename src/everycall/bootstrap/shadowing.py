@@ -61,9 +61,10 @@ def _loaded(packages: set[str]) -> dict[str, ModuleType]:
 
 
 def _import_late_modules() -> None:
-    from importlib import import_module
-    from pkgutil import walk_packages
-
+    own_folder = os.path.dirname(os.path.dirname(__file__))
     for package in LATE_PACKAGES:
-        for module in walk_packages(import_module(f"everycall.{package}").__path__, f"everycall.{package}."):
-            import_module(module.name)
+        for folder, _, files in os.walk(f"{own_folder}/{package}"):
+            prefix = "everycall" + folder.removeprefix(own_folder).replace(os.sep, ".")
+            for file in files:
+                if file.endswith(".py") and file != "__init__.py":
+                    __import__(f"{prefix}.{file.removesuffix('.py')}")
