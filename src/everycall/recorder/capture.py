@@ -23,9 +23,7 @@ from cython.cimports.everycall.recorder.snapshot import (
     STRUCTURE,
     TAGGED,
     TEXT_UTF8,
-    PyUnicode_DATA,
     PyUnicode_GET_LENGTH,
-    PyUnicode_IS_ASCII,
     PyUnicode_KIND,
     Snapshot,
 )
@@ -42,8 +40,9 @@ MAX_PARTS = cython.declare(cython.Py_ssize_t, 250_000)
 # What is kept of a string that does not fit, and what is set aside for each later sibling of a part that does not.
 HEAD_SIZE = cython.declare(cython.Py_ssize_t, 64 << 10)
 SIBLING_RESERVE = cython.declare(cython.Py_ssize_t, 2048)
-# Opening an object takes about as long as copying this many scalars, and an exception ten times that.
+# Opening an object takes about as long as copying this many scalars.
 OBJECT_PARTS = cython.declare(cython.Py_ssize_t, 8)
+ERROR_PARTS = cython.declare(cython.Py_ssize_t, 40)
 MAX_DECIMAL_BITS = 13_000
 
 NOT_CAPTURED = Tagged('{"$unavailable":"not_captured"}', False)
@@ -134,7 +133,7 @@ class _Walk:
             name: str = names[index]
             if index:
                 self.out.put(ord(","))
-            self.whole_text(name, PyUnicode_GET_LENGTH(name))
+            self.out.text(name, PyUnicode_GET_LENGTH(name))
             self.out.put(ord(":"))
             value = obj[index]
             if index == 0 and name in ("self", "cls") and type(value) is not Tagged:
@@ -161,14 +160,16 @@ class _Walk:
 
     @cython.cfunc
     def instance(self, obj: object, floor: cython.Py_ssize_t) -> cython.int:
-        most: cython.Py_ssize_t = max(0, self.left - floor) // self.part_size + 2
-        self.left -= OBJECT_PARTS * self.part_size
+        is_error: cython.bint = PyObject_TypeCheck(obj, EXCEPTION)
+        cost: cython.Py_ssize_t = self.part_size * (ERROR_PARTS if is_error else OBJECT_PARTS)
+        if not self.has_room(cost, floor):
+            return self.cut(TRUNCATED)
+        self.left -= cost
         try:
-            if PyObject_TypeCheck(obj, EXCEPTION):
-                self.left -= 10 * OBJECT_PARTS * self.part_size
-                opened = describe(obj, self.opener.in_project, most)
+            if is_error:
+                opened = describe(obj, self.opener.plan(type(obj))[2], self.opener.in_project)
             else:
-                opened = self.opener.open(obj, most)
+                opened = self.opener.open(obj, self.most_items(floor))
         except Exception:
             return self.tagged(UNSUPPORTED)
         cls = type(opened)
@@ -243,7 +244,7 @@ class _Walk:
         position: cython.Py_ssize_t = 0
         key_address: cython.pointer[PyObject] = cython.NULL
         value_address: cython.pointer[PyObject] = cython.NULL
-        most: cython.Py_ssize_t = max(0, self.left - floor) // self.part_size + 2
+        most: cython.Py_ssize_t = self.most_items(floor)
         while most and PyDict_Next(entries, cython.address(position), cython.address(key_address), cython.NULL):
             if not _is_key(cython.cast(object, key_address)):
                 return self.pairs(entries, floor)
@@ -263,7 +264,7 @@ class _Walk:
                 self.tagged(cython.cast(Tagged, key))
             elif PyUnicode_Check(key) and self.has_room(PyUnicode_GET_LENGTH(key), floor):
                 self.left -= PyUnicode_GET_LENGTH(key)
-                self.whole_text(key, PyUnicode_GET_LENGTH(key))
+                self.out.text(key, PyUnicode_GET_LENGTH(key))
             else:
                 self.tagged(MORE_KEY)
                 self.out.put(ord(":"))
@@ -278,7 +279,7 @@ class _Walk:
         position: cython.Py_ssize_t = 0
         key: cython.pointer[PyObject] = cython.NULL
         value: cython.pointer[PyObject] = cython.NULL
-        most: cython.Py_ssize_t = max(0, self.left - floor) // self.part_size + 2
+        most: cython.Py_ssize_t = self.most_items(floor)
         pairs: list = []
         while len(pairs) < most and PyDict_Next(
             entries, cython.address(position), cython.address(key), cython.address(value)
@@ -298,18 +299,11 @@ class _Walk:
             try:
                 data = PyUnicode_AsUTF8String(text)
             except UnicodeEncodeError:
-                return self.whole_text(text, self.fit(length, floor))
+                return self.out.text(text, self.fit(length, floor))
             if len(data) <= self.left - floor:
                 return self.out.token(TEXT_UTF8, PyBytes_AS_STRING(data), self.fit(len(data), floor))
-            return self.whole_text(text, self.head(length, floor))
-        return self.whole_text(text, self.fit(length, floor))
-
-    @cython.cfunc
-    @cython.inline
-    def whole_text(self, text: object, length: cython.Py_ssize_t) -> cython.int:
-        if PyUnicode_IS_ASCII(text):
-            return self.out.token(TEXT_UTF8, PyUnicode_DATA(text), length)
-        return self.out.token(PyUnicode_KIND(text), PyUnicode_DATA(text), length * PyUnicode_KIND(text))
+            return self.out.text(text, self.head(length, floor))
+        return self.out.text(text, self.fit(length, floor))
 
     @cython.cfunc
     def integer(self, number: object, floor: cython.Py_ssize_t) -> cython.int:
@@ -317,18 +311,8 @@ class _Walk:
         small: cython.longlong = PyLong_AsLongLongAndOverflow(number, cython.address(overflow))
         if overflow:
             return self.big_integer(number, floor)
-        digits: cython.char[24]
-        at: cython.int = 24
-        rest: cython.ulonglong = -cython.cast(cython.ulonglong, small) if small < 0 else small
-        while rest or at == 24:
-            at -= 1
-            digits[at] = ord("0") + rest % 10
-            rest //= 10
-        if small < 0:
-            at -= 1
-            digits[at] = ord("-")
-        self.left -= max(0, 24 - at - self.part_size)
-        return self.out.write(cython.address(digits[at]), 24 - at)
+        self.left -= max(0, self.out.integer(small) - self.part_size)
+        return 0
 
     @cython.cfunc
     def big_integer(self, number: object, floor: cython.Py_ssize_t) -> cython.int:
@@ -374,6 +358,13 @@ class _Walk:
         if not self.shares_room:
             return floor
         return floor + max(0, min(siblings * SIBLING_RESERVE, (self.left - floor) // 2))
+
+    @cython.cfunc
+    @cython.inline
+    @cython.exceptval(check=False)
+    def most_items(self, floor: cython.Py_ssize_t) -> cython.Py_ssize_t:
+        """More items than there is room for, so that a copy of this many is still marked as cut."""
+        return max(0, self.left - floor) // self.part_size + 2
 
     @cython.cfunc
     def cut(self, marker: Tagged) -> cython.int:

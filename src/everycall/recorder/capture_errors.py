@@ -3,10 +3,10 @@
 
 from __future__ import annotations
 
+from gc import get_referents
 from types import FunctionType, WrapperDescriptorType
 
 from everycall.recorder.capture_inspect import (
-    MISSING,
     bases,
     class_name,
     instance_dict,
@@ -15,6 +15,7 @@ from everycall.recorder.capture_inspect import (
     package,
     public_fields,
     slot_names,
+    stored,
 )
 from everycall.recorder.capture_types import Tagged, is_scalar, quoted_name
 from everycall.recorder.redaction_names import is_secret_name
@@ -36,9 +37,9 @@ _args, _cause, _context, _suppressed = (
 _members = BaseExceptionGroup.__dict__["exceptions"].__get__
 
 
-def describe(error: Any, in_project: Callable[[Any], Any], most: Any) -> Any:
+def describe(error: Any, slots: Any, in_project: Callable[[Any], Any]) -> Any:
     cls = type(error)
-    fields = public_fields(error, slot_names(cls), most)
+    fields = public_fields(error, slots)
     # `obj` is whatever an AttributeError was raised on, and the others repeat a whole document or the members.
     attributes = {
         name: value
@@ -88,9 +89,11 @@ class _Message:
             return args[0]
         try:
             if (package(printer), class_name(printer)) == ("pydantic_core", "ValidationError"):
-                return self.of_validation(error, printer)
-            if len(args) == 1 and printer is BaseException and issubclass(type(args[0]), BaseException):
-                return self.of(args[0], depth + 1) if depth < MAX_CHECKED_DEPTH else ""
+                return self.of_validation(error, printer, depth)
+            if (printer is KeyError or printer is BaseException) and len(args) == 1:
+                return self.of_argument(args[0], printer, depth)
+            if issubclass(cls, UnicodeError) and printer is not BaseException:
+                args = args[:1] + args[2:]  # The second is the whole document, which is not printed.
             shown = self.harmless(args)
             if not self.replaced and self.prints_harmlessly(error, printer):
                 return str.__str__(namespace(printer)["__str__"](error))
@@ -98,9 +101,14 @@ class _Message:
             shown = self.harmless(args)
         if len(args) != 1:
             return repr(shown) if args else ""
+        return self.of_argument(args[0], printer, depth)
+
+    def of_argument(self, argument: Any, printer: Any, depth: Any) -> Any:
         if printer is KeyError:
-            return repr(shown[0])
-        return str.__str__(args[0]) if issubclass(type(args[0]), str) else str(shown[0])
+            return repr(self.harmless(argument))
+        if issubclass(type(argument), BaseException) and depth < MAX_CHECKED_DEPTH:
+            return self.of(argument, depth + 1)
+        return str.__str__(argument) if issubclass(type(argument), str) else str(self.harmless(argument))
 
     def prints_harmlessly(self, error: Any, printer: Any) -> Any:
         if self.in_project(printer):
@@ -109,8 +117,7 @@ class _Message:
         if type(method) is WrapperDescriptorType:
             # It formats its own C fields, such as an OSError's file names.
             if printer is not BaseExceptionGroup and printer is not AttributeError:
-                fields = public_fields(error, slot_names(printer), 1)
-                self.harmless([fields.get(name, MISSING) for name in slot_names(printer) if name in fields])
+                self.harmless([stored(error, name) for name in slot_names(printer) if name != "object"])
             return not self.replaced
         # A library's method may look up anything on the instance, and format whatever it finds.
         for base in bases(type(error)):
@@ -144,6 +151,8 @@ class _Message:
         elif is_scalar(value):
             if cls is not int or value.bit_length() < 2000:
                 return value
+        elif cls is type:
+            return value
         elif depth < MAX_CHECKED_DEPTH and self.parts_left > 0:
             if (cls is list or cls is tuple) and len(value) <= self.parts_left:
                 return cls([self.harmless(item, depth + 1) for item in value])
@@ -154,12 +163,14 @@ class _Message:
                 inside = ", ".join([repr(self.harmless(item, depth + 1)) for item in _args(value)[:16]])
                 self.replaced = self.replaced or self.in_project(owner(cls, "__str__"))
                 return _Unopened(f"{class_name(cls)}({inside})")
-            if package(cls) in ("decimal", "uuid", "pathlib"):
+            if package(cls) in ("decimal", "uuid", "pathlib") or (
+                package(cls) == "datetime" and getattr(value, "tzinfo", None) is None
+            ):
                 return value
         self.replaced = True
         return _Unopened(f"<{class_name(cls)}>")
 
-    def of_validation(self, error: Any, printer: Any) -> Any:
+    def of_validation(self, error: Any, printer: Any, depth: Any) -> Any:
         """pydantic prints each rejected input, with its own `repr` and whatever field it was meant for."""
         count = printer.error_count(error)
         lines = [
@@ -167,6 +178,12 @@ class _Message:
         ]
         if count > MAX_VALIDATION_ERRORS:
             return lines[0]
+        # Even listing the problems formats the exceptions that validators raised.
+        raised = [held for held in get_referents(error) if issubclass(type(held), BaseException)]
+        raised = [held for held in raised if held is not _cause(error) and held is not _context(error)]
+        self.harmless(raised)
+        if self.replaced:
+            return "\n  ".join([*lines, *[self.of(held, depth + 1) for held in raised if depth < MAX_CHECKED_DEPTH]])
         problems = printer.errors(error, include_url=False, include_context=False)
         shown = [self.harmless(problem["input"]) for problem in problems]
         if not self.replaced and not _names_a_secret([shown, [dict.fromkeys(problem["loc"]) for problem in problems]]):

@@ -14,6 +14,7 @@ if TYPE_CHECKING:
     from typing import Any
 
 MISSING = object()
+MAX_PASSED_OVER = cython.declare(cython.Py_ssize_t, 4096)
 
 bases = type.__dict__["__mro__"].__get__
 namespace = type.__dict__["__dict__"].__get__
@@ -78,8 +79,9 @@ def stored(obj: object, name: object) -> Any:
         return MISSING
 
 
-def public_fields(obj: object, slots: object, most: cython.Py_ssize_t) -> Any:
-    """The stored attributes without a leading underscore, looking at no more than `most` of them."""
+def public_fields(obj: object, slots: object, most: cython.Py_ssize_t = 0) -> Any:
+    """The stored attributes without a leading underscore: at least the first `most`."""
+    most += MAX_PASSED_OVER
     fields = {}
     for name in slots:
         if (value := stored(obj, name)) is not MISSING:

@@ -83,6 +83,8 @@ class Opener:
         return module != "builtins" and self.is_project_module(module)
 
     def choose(self, cls: object) -> Any:
+        if issubclass(cls, BaseException):
+            return None, slot_names(cls)
         is_model = False
         for base in bases(cls):
             key = (package(base), class_name(base))

@@ -36,3 +36,5 @@ cdef class Buffer:
 cdef class Snapshot(Buffer):
     cdef bint incomplete
     cdef str absent
+    cdef int text(self, object text, Py_ssize_t length) except -1
+    cdef int integer(self, long long number) except -1

@@ -68,3 +68,24 @@ class Snapshot(Buffer):
     def size(self) -> int:
         """About how many bytes of memory it holds."""
         return self.capacity + 64
+
+    def text(self, text: object, length: cython.Py_ssize_t) -> cython.int:
+        """Add the first characters of a string, as CPython holds them."""
+        if PyUnicode_IS_ASCII(text):
+            return self.token(TEXT_UTF8, PyUnicode_DATA(text), length)
+        return self.token(PyUnicode_KIND(text), PyUnicode_DATA(text), length * PyUnicode_KIND(text))
+
+    def integer(self, number: cython.longlong) -> cython.int:
+        """Add a number's digits, and return how many bytes they took."""
+        digits: cython.char[24]
+        at: cython.int = 24
+        rest: cython.ulonglong = -cython.cast(cython.ulonglong, number) if number < 0 else number
+        while rest or at == 24:
+            at -= 1
+            digits[at] = ord("0") + rest % 10
+            rest //= 10
+        if number < 0:
+            at -= 1
+            digits[at] = ord("-")
+        self.write(cython.address(digits[at]), 24 - at)
+        return 24 - at
