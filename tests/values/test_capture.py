@@ -23,6 +23,7 @@ from everycall.recorder.capture import NOT_CAPTURED
 
 TRUNCATED = {"$unavailable": "truncated"}
 RAN = []
+ATTRIBUTES = "items keys values isoformat year hour days real args errno shape"
 HOOKS = """repr str format iter len bool getitem contains hash eq lt index int float bytes reversed getattribute getattr
     sizeof instancecheck subclasscheck"""
 
@@ -43,7 +44,7 @@ def spied(*bases, **members):
         return {f"__{name}__": spy(f"__{name}__") for name in HOOKS.split()}
 
     noted = property(lambda self: RAN.append("property"))
-    overridden = dict.fromkeys("items keys values isoformat year hour days real args errno shape".split(), noted)
+    overridden = dict.fromkeys(ATTRIBUTES.split(), noted)
     meta = type("Meta", (type,), {**hooks(type), "__name__": noted, "__mro__": noted, "__dict__": noted})
     own = {**hooks(bases[0] if bases else object), **overridden, "__class__": noted, "__module__": __name__}
     return meta("Spied", bases, own | members)
@@ -270,7 +271,7 @@ def test_a_huge_part_is_cut_and_its_neighbours_survive(through, name):
 
 
 def is_cut_from(shown, value):
-    if shown == value or shown == TRUNCATED:
+    if shown in (value, TRUNCATED):
         return True
     if isinstance(value, str):
         return value.startswith(shown["$truncated"].removesuffix("[truncated]")) and shown["length"] == len(value)

@@ -10,6 +10,8 @@ REDACTED = {"$unavailable": "redacted"}
 RANDOM = "Zq7x" * 9
 KEYS = [prefix + RANDOM for prefix in ("sk-", "sk-proj-", "sk-ant-api03-", "ghp_", "xoxb-", "hf_", "AIza", "sk_live_")]
 KEYS += ["AKIA" + "ZQ7X" * 4, f"eyJhbGciOiJIUzI1NiJ9.eyJzdWIiOiIxIn0.{RANDOM}"]
+SECRET_NAMES = """password Password2 db_pwd X-Api-Key apiKey OPENAI_API_KEY Authorization set-cookie token backend_token
+    refreshToken client_secret aws_secret_access_key private_key credentials card_number cvv auth"""
 
 # `«...»` marks what must go. All the rest must stay.
 SECRET_TEXTS = [
@@ -41,6 +43,8 @@ SECRET_TEXTS = [
     '{"credentials": «{"a": "}", "b": [1]}», "n": 1}',
     "{'client_secret': '«abc»', 'n': 1}",
     "[(b'x-api-key', b'«abc»'), (b'host', b'h')]",
+    '[["Authorization", "«abc»"], ["cookie", "«abc»"]] {"required": ["password", "user"]}',
+    "Command '['mysql', '--password', '«abc»']' returned non-zero exit status 1.",
     "Client(api_key='«abc»', max_tokens=5)",
     "os.environ['DB_PASSWORD'] = '«abc»'",
     "a\n«-----BEGIN RSA PRIVATE KEY-----\nMIIE\nabc\n-----END RSA PRIVATE KEY-----»\nb",
@@ -93,11 +97,7 @@ def test_personal_data_goes_only_when_asked(pipeline, text):
     assert pipeline()(unmarked(text)) == unmarked(text)
 
 
-@pytest.mark.parametrize(
-    "name",
-    "password Password2 db_pwd X-Api-Key apiKey OPENAI_API_KEY Authorization set-cookie token backend_token "
-    "refreshToken client_secret aws_secret_access_key private_key credentials card_number cvv auth".split(),
-)
+@pytest.mark.parametrize("name", SECRET_NAMES.split())
 def test_a_secret_name_hides_its_value(through, name):
     assert through({name: "abc", "n": 1}) == {name: REDACTED, "n": 1}
     assert through({name: {"deep": ["abc"]}}) == {name: REDACTED}

@@ -1,3 +1,4 @@
+# cython: boundscheck=True
 """The JSON form of a captured value, and how it is put together from stored nodes.
 
 A value is compact UTF-8 JSON with keys in their original order. Integers of any size are plain numbers; tuples
@@ -91,7 +92,8 @@ def assemble(cids: Iterable[bytes], load_nodes: LoadNodes) -> dict[bytes, bytes 
             node = nodes[cid] = loaded.get(cid, "lost")
             if isinstance(node, bytes) and REFERENCE in node:
                 pieces = branches[cid] = _split(node)
-                below += pieces[1::2]
+                if len(pieces[-2]) == CID_SIZE:
+                    below += pieces[1::2]
         wanted = [cid for cid in dict.fromkeys(below) if cid not in nodes]
     if not branches:
         return nodes
@@ -101,7 +103,7 @@ def assemble(cids: Iterable[bytes], load_nodes: LoadNodes) -> dict[bytes, bytes 
 
 def _split(node: bytes) -> list[bytes]:
     """Text, cid, text, ..., text."""
-    pieces = []
+    pieces: list[bytes] = []
     start = 0
     while (at := node.find(REFERENCE, start)) >= 0:
         pieces.append(node[start:at])

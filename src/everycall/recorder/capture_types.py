@@ -57,7 +57,7 @@ class Opener:
         self.plans = {}
 
     def open(self, obj: object, most: cython.Py_ssize_t) -> Any:
-        """A builtin or Tagged stand-in with at least the first `most` items, or `obj` to be read as its builtin base."""
+        """A stand-in with at least the first `most` items, or `obj` itself to be read as its builtin base."""
         plan: tuple = self.plan(type(obj))
         if plan[1] is None:
             return plan[3]

@@ -10,6 +10,7 @@ from cython.cimports.everycall.recorder.redaction_fields import INERT, LEVEL, Fi
 from cython.cimports.everycall.recorder.snapshot import Buffer, Snapshot
 
 from everycall.recorder.capture import Capturer
+from everycall.recorder.encoder_pause import paused
 from everycall.recorder.encoder_reader import Irregular
 
 TYPE_CHECKING = False
@@ -99,7 +100,7 @@ def _parse(body: bytes) -> object:
     import json  # Unlike msgspec it reads what Python's clients write: NaN, and lone surrogates.
 
     try:
-        return json.loads(body)
+        return json.loads(body, object_hook=paused)
     except (ValueError, RecursionError):
         pass
     try:

@@ -6,6 +6,8 @@ from hashlib import blake2b
 import cython
 from cython.cimports.cpython.buffer import PyBUF_READ
 from cython.cimports.cpython.memoryview import PyMemoryView_FromMemory
+from cython.cimports.everycall.recorder.encoder_nodes import CHUNK_LEVELS, Chunks
+from cython.cimports.everycall.recorder.snapshot import Buffer
 from cython.cimports.libc.stdint import uint64_t
 from cython.cimports.libc.stdlib import calloc, free
 from cython.cimports.libc.string import memcpy, memmove

@@ -18,6 +18,9 @@ from cython.cimports.libc.string import memcpy
 ESCAPES = cython.declare(cython.uchar[256])
 for _letter, _byte in zip(b'"\\/bfnrt', b'"\\/\b\f\n\r\t', strict=True):
     ESCAPES[_letter] = _byte
+ENDS_TEXT = cython.declare(cython.uchar[256])
+for _byte in range(128):
+    ENDS_TEXT[_byte] = _byte < ord(" ") or chr(_byte) in '"\\'
 
 
 class Irregular(Exception):
@@ -92,10 +95,10 @@ class Reader:
         while True:
             start: cython.p_const_uchar = self.at
             at: cython.p_const_uchar = start
-            while at < self.end and at[0] != ord('"') and at[0] != ord("\\"):
+            while at < self.end and not ENDS_TEXT[at[0]]:
                 bits |= at[0]
                 at += 1
-            if at == self.end:
+            if at == self.end or at[0] < ord(" "):
                 raise Irregular
             self.at = at + 1
             if at[0] == ord('"') and not self.unescaped.used:

@@ -110,6 +110,8 @@ class Walk:
             self.scalars.number(number)
         elif first in (TAGGED, STRUCTURE):
             reader.token()
+            # A marker is no reason to show the key above it.
+            self.kept -= self.withholding and reader.text[0] == ord("{")
             self.removed += reader.length == len(REDACTED) and reader.text[: reader.length] == REDACTED
             self.out.write(reader.text, reader.length)
         elif reader.literal():
@@ -163,7 +165,6 @@ class Walk:
         may_be_pair: cython.bint = in_list
         while True:
             start: cython.Py_ssize_t = self.out.used
-            is_number: cython.bint = self.reader.peek() == FLOAT or ord("-") <= self.reader.peek() <= ord("9")
             # The value of a header such as ("Authorization", ...), or of an option such as "--password".
             if level >= SECRET_TEXT:
                 self.field(level)
@@ -175,6 +176,7 @@ class Walk:
             may_be_pair = False
             size: cython.Py_ssize_t = self.out.used - start
             item_hash: uint64_t = quick_hash(self.out.data + start, size)
+            is_number: cython.bint = ord("-") <= self.out.data[start] <= ord("9")
             context, previous = item_hash + 31 * previous, item_hash
             self.out.end_item(cython.address(chunks), item_hash, 1 + size // 8 if is_number else size)
             if not self.reader.take(ord(",")):
@@ -277,11 +279,8 @@ class Walk:
         """Write a value, or remove it for its name. Whether a secret was null or switched off is no secret."""
         first: cython.uchar = self.reader.peek()
         if flags & LEVEL < SECRET_TEXT or first in b"ntf" or first == STRUCTURE:
-            return (
-                self.remembered(flags)
-                if self.depth == 1 and first != ord("{") and first != ord("[")
-                else self.value(False)
-            )
+            # A system prompt or a document is sent again as often as the messages are.
+            return self.remembered(flags) if self.depth == 1 and first not in b"[{" else self.value(False)
         if flags & LEVEL < SECRET:
             is_number: cython.bint = first == FLOAT or ord("-") <= first <= ord("9")
             # A model's own token comes with its probability.

@@ -8,51 +8,26 @@ Each rule returns the position from which the walk goes on.
 from __future__ import annotations
 
 import cython
-from cython.cimports.everycall.recorder.redaction_fields import LEVEL, SECRET, SECRET_LINE, SECRET_TEXT, Fields
-from cython.cimports.everycall.recorder.snapshot import Buffer
-from cython.cimports.libc.string import memcmp
+from cython.cimports.everycall.recorder.redaction_named import (
+    AFTER_NAME,
+    BASE64,
+    BLANK,
+    DIGIT,
+    HEX,
+    JOINER,
+    KINDS,
+    LETTER,
+    LINE_END,
+    QUERY,
+    SLASH,
+    WORD,
+    NamedValues,
+)
 
 from everycall.recorder.encoder_pause import pause
 from everycall.recorder.redaction_shapes import KEY_PREFIXES, WINDOW, card_length, is_key, personal_length
 
-# Kinds of byte.
-LETTER = cython.declare(cython.int, 1)
-DIGIT = cython.declare(cython.int, 2)
-JOINER = cython.declare(cython.int, 4)
-WORD = cython.declare(cython.int, 7)
-BLANK = cython.declare(cython.int, 8)
-LINE_END = cython.declare(cython.int, 16)
-QUOTE = cython.declare(cython.int, 32)
-SLASH = cython.declare(cython.int, 64)
-AFTER_NAME = cython.declare(cython.int, 128)
-HEX = cython.declare(cython.int, 256)
-BASE64 = cython.declare(cython.int, 512)
-KINDS = cython.declare(cython.int[256])
-for _kind, _members in (
-    (LETTER, bytes([*range(65, 91), *range(97, 123)])),
-    (DIGIT, b"0123456789"),
-    (JOINER, b"_-."),
-    (BLANK, b" \t"),
-    (LINE_END, b"\r\n\0"),
-    (QUOTE, b"\"'`"),
-    (SLASH, b"\\"),
-    (AFTER_NAME, b"=:\"'\\>%"),
-    (HEX, b"0123456789ABCDEFabcdef"),
-    (BASE64, b"+/=~"),
-):
-    for _byte in _members:
-        KINDS[_byte] |= _kind
-
-# How a value follows its name.
-EQUALS = cython.declare(cython.int, 0)
-COLON = cython.declare(cython.int, 1)
-QUERY = cython.declare(cython.int, 2)
-ELEMENT = cython.declare(cython.int, 3)
-LITERAL = cython.declare(cython.int, 4)
-
 PAUSE_EVERY = cython.declare(cython.Py_ssize_t, 64 << 10)
-QUERY_NAMES = frozenset({b"key", b"sig", b"signature", b"sessionid"})
-NO_SECRET = frozenset({b"null", b"None", b"true", b"false", b"True", b"False", b"str", b"string", b"int", b"..."})
 PREFIXES_BY_START = cython.declare(dict, {})
 for _prefix in KEY_PREFIXES:
     PREFIXES_BY_START.setdefault(_prefix[0] << 16 | _prefix[1] << 8 | _prefix[2], []).append(_prefix)
@@ -60,11 +35,7 @@ for _prefix in KEY_PREFIXES:
 
 @cython.final
 @cython.cclass
-class Redactor:
-    def __init__(self, fields: Fields) -> None:
-        self.fields = fields
-        self.clean = Buffer()
-
+class Redactor(NamedValues):
     def scan(self, text: cython.p_const_uchar, length: cython.Py_ssize_t) -> cython.bint:
         """Whether the text holds anything to remove. If so, `clean` has the rest."""
         self.text, self.length = text, length
@@ -80,6 +51,8 @@ class Redactor:
                     at += 1
                 elif text[at] == ord("%") and KINDS[self.at(at + 1)] & DIGIT and KINDS[self.at(at + 2)] & HEX:
                     at += 2
+                elif personal and text[at] == ord("@") and self.at(at - 1) > 127:
+                    at = max(at, self.email(at, at) - 1)
                 at += 1
                 continue
             start: cython.Py_ssize_t = at
@@ -91,8 +64,7 @@ class Redactor:
                 personal
                 or kinds & (DIGIT | JOINER)
                 or at - start > 15
-                or KINDS[self.at(at)] & AFTER_NAME
-                or self.at(at + 1) in b"=: "
+                or (at + 1 < length and (KINDS[text[at]] & AFTER_NAME or text[at + 1] in b"=: "))
                 or text[start] | 32 == ord("b")
             ):
                 at = self.word(start, at, kinds)
@@ -104,13 +76,6 @@ class Redactor:
             return False
         self.clean.write(text + self.copied, length - self.copied)
         return True
-
-    def hide(self, start: cython.Py_ssize_t, end: cython.Py_ssize_t) -> cython.Py_ssize_t:
-        if end > start:
-            self.clean.write(self.text + self.copied, max(0, start - self.copied))
-            self.clean.add(b"[redacted]")
-            self.copied = end
-        return end
 
     def word(self, start: cython.Py_ssize_t, end: cython.Py_ssize_t, kinds: cython.int) -> cython.Py_ssize_t:
         after: cython.Py_ssize_t = end
@@ -173,9 +138,9 @@ class Redactor:
 
     def number(self, start: cython.Py_ssize_t, end: cython.Py_ssize_t) -> cython.Py_ssize_t:
         length: cython.Py_ssize_t = 0
-        if ord("2") <= self.text[start] <= ord("6") and (end - start >= 14 or end - start == 4):
-            if KINDS[self.at(start + 5)] & KINDS[self.at(start + 13)] & DIGIT:
-                length = card_length(self.window(start))
+        is_long: cython.bint = end - start >= 14 or (end - start == 4 and KINDS[self.at(start + 13)] & DIGIT)
+        if is_long and ord("2") <= self.text[start] <= ord("6") and KINDS[self.at(start + 5)] & DIGIT:
+            length = card_length(self.window(start))
         if not length and self.fields.hides_personal:
             if self.at(start - 1) in b"+(" and (length := personal_length(self.window(start - 1))):
                 return max(end, self.hide(start - 1, start - 1 + length))
@@ -219,139 +184,6 @@ class Redactor:
                 limit = min(limit, at + 128)
             at += 1
         return self.hide(start, sign)
-
-    def assignment(self, start: cython.Py_ssize_t, end: cython.Py_ssize_t) -> cython.Py_ssize_t:
-        """Remove the value after a sensitive name: `a=b`, `a: b`, `"a": "b"`, `("a", "b")`, `<a>b` or `--a b`."""
-        at: cython.Py_ssize_t = self.skip(end, SLASH)
-        before: cython.uchar = self.at(start - 1)
-        quoted: cython.bint = KINDS[self.at(at)] & QUOTE
-        at = self.skip(at + 1 + (self.at(at + 1) == ord("]")) if quoted else end, BLANK)
-        sign: cython.uchar = self.at(at)
-        style: cython.int = LITERAL if quoted else EQUALS
-        if sign == ord("=") and self.at(at + 1) != ord("="):
-            at += 1 + (self.at(at + 1) == ord(">"))
-            if before in b"?&":
-                style = QUERY
-        elif sign == ord(":") and self.at(at + 1) != ord(":"):
-            at += 1 + (self.at(at + 1) == ord("="))
-            style = LITERAL if quoted else COLON
-        elif sign == ord(",") and quoted and (self.at(start - 2) == ord("(") or self.has(start - 3, b"(b")):
-            at += 1
-        elif sign == ord(">") and before == ord("<"):
-            at, style = at + 1, ELEMENT
-        elif self.has(end, b"%3D"):
-            at, style = end + 3, QUERY
-        elif not (at > end and not quoted and sign != ord("-") and self.has(start, b"--")):
-            return end
-        level: cython.int = self.fields.classify(self.text + start, end - start) & LEVEL
-        if style == QUERY and end - start < 10 and self.text[start:end].lower() in QUERY_NAMES:
-            level = SECRET
-        if level < SECRET_TEXT:
-            return end
-        if style != QUERY:
-            at = self.skip(at, BLANK)
-        opening: cython.Py_ssize_t = at + (self.at(at) == ord("b"))
-        quote: cython.Py_ssize_t = self.skip(opening, SLASH)
-        if KINDS[self.at(quote)] & QUOTE and style != QUERY:
-            return self.hide(quote + 1, self.quoted_end(quote, quote - opening))
-        if self.at(at) in b"[{" and style != QUERY:
-            return self.hide(at, self.bracket_end(at))
-        return end if sign == ord(",") else self.bare_value(start, at, level, style)
-
-    def bare_value(
-        self, name: cython.Py_ssize_t, start: cython.Py_ssize_t, level: cython.int, style: cython.int
-    ) -> cython.Py_ssize_t:
-        """An unquoted value, unless it reads as prose or as code that fetches one."""
-        word_end: cython.Py_ssize_t = start
-        while word_end - start < 20 and KINDS[self.at(word_end)] & (LETTER | JOINER):
-            word_end += 1
-        following: cython.uchar = self.at(word_end)
-        is_whole: cython.bint = KINDS[following] & (BLANK | LINE_END | QUOTE | SLASH) or following in b",)}]"
-        if is_whole and self.text[start:word_end] in NO_SECRET:
-            return start
-        if following in b"([" and (self.has(start, b"os.") or self.has(start - 3, b" = ")):
-            return start
-        if level == SECRET_TEXT and start < self.skip(start, DIGIT) <= start + 5:
-            if not KINDS[self.at(self.skip(start, DIGIT))] & (WORD | BASE64 | AFTER_NAME):
-                return start
-        starts_line: cython.bint = KINDS[self.at(name - 1)] & (LINE_END | QUOTE) or self.has(name - 2, b"  ")
-        if style == COLON and following == ord(" ") and KINDS[self.at(word_end + 1)] & LETTER:
-            is_header = self.text[start:word_end].lower() in (b"bearer", b"basic", b"token", b"digest", b"apikey")
-            is_word = self.text[start:word_end].isalpha()
-            if is_word and not is_header and not (starts_line and self.text[name] | 32 == ord("p")):
-                return start
-        end: cython.Py_ssize_t = self.bare_end(start, style)
-        if style == COLON and (level == SECRET_LINE or starts_line or self.has(start, b"Bearer ")):
-            while end < self.length and not KINDS[self.text[end]] & (LINE_END | SLASH):
-                if KINDS[self.text[end]] & QUOTE and self.text[end] == self.at(name - 1):
-                    break
-                end += 1
-        elif self.has(start, b"Bearer ") or self.has(start, b"Basic "):
-            end = self.bare_end(end + 1, style)
-        return self.hide(start, end)
-
-    def bare_end(self, at: cython.Py_ssize_t, style: cython.int) -> cython.Py_ssize_t:
-        start: cython.Py_ssize_t = at
-        while at < self.length:
-            byte: cython.uchar = self.text[at]
-            if style == ELEMENT:
-                if byte == ord("<") or KINDS[byte] & LINE_END:
-                    return at
-            elif (
-                KINDS[byte] & (BLANK | LINE_END) or byte == ord('"') or (byte == ord("\\") and self.at(at + 1) in b'n"')
-            ):
-                break
-            elif (
-                (style == QUERY and byte in b"&#")
-                or (style == LITERAL and byte in b",}]")
-                or (
-                    byte in b"&;," and self.at(self.skip(at + 1, WORD)) == ord("=") and self.skip(at + 1, WORD) > at + 3
-                )
-            ):
-                return at
-            at += 1
-        while at > start and self.text[at - 1] in b",;)'":
-            at -= 1
-        return at
-
-    def quoted_end(self, quote: cython.Py_ssize_t, slashes: cython.Py_ssize_t) -> cython.Py_ssize_t:
-        """Where a string's text ends. In JSON inside JSON its own quotes are escaped too, by `slashes` backslashes."""
-        run: cython.Py_ssize_t = 0
-        at: cython.Py_ssize_t
-        for at in range(quote + 1, self.length):
-            if self.text[at] == self.text[quote] and run % (2 * slashes + 2) == slashes:
-                return at - slashes
-            run = run + 1 if self.text[at] == ord("\\") else 0
-        return self.length
-
-    def bracket_end(self, at: cython.Py_ssize_t) -> cython.Py_ssize_t:
-        depth: cython.Py_ssize_t = 0
-        while at < self.length:
-            quote: cython.Py_ssize_t = self.skip(at, SLASH)
-            if KINDS[self.at(quote)] & QUOTE:
-                at = self.quoted_end(quote, quote - at) + quote - at
-            elif quote > at:
-                at = quote - 1
-            else:
-                depth += (self.text[at] in b"[{") - (self.text[at] in b"]}")
-                if not depth:
-                    return at + 1
-            at += 1
-        return self.length
-
-    def skip(self, at: cython.Py_ssize_t, kinds: cython.int) -> cython.Py_ssize_t:
-        while at < self.length and KINDS[self.text[at]] & kinds:
-            at += 1
-        return at
-
-    def at(self, index: cython.Py_ssize_t) -> cython.uchar:
-        """A byte, or 0 outside the text."""
-        return self.text[index] if 0 <= index < self.length else 0
-
-    def has(self, index: cython.Py_ssize_t, expected: bytes) -> cython.bint:
-        if index < 0 or index + len(expected) > self.length:
-            return False
-        return memcmp(self.text + index, cython.cast(cython.p_char, expected), len(expected)) == 0
 
     def window(self, start: cython.Py_ssize_t) -> bytes:
         return self.text[start : min(self.length, start + WINDOW)]

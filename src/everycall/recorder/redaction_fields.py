@@ -4,6 +4,7 @@
 from __future__ import annotations
 
 import cython
+from cython.cimports.everycall.recorder.redaction_fields import HARMLESS, INERT, PERSONAL, SECRET, SECRET_LINE
 
 from everycall.recorder.redaction_names import normalize, sensitivity
 

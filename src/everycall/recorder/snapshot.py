@@ -7,6 +7,13 @@ encoder reads snapshots and wire bodies with the same parser. It holds no Python
 
 import cython
 from cython.cimports.cpython.mem import PyMem_Free, PyMem_Realloc
+from cython.cimports.everycall.recorder.snapshot import (
+    TEXT_UTF8,
+    TOKEN_HEADER,
+    PyUnicode_DATA,
+    PyUnicode_IS_ASCII,
+    PyUnicode_KIND,
+)
 from cython.cimports.libc.string import memcpy
 
 
