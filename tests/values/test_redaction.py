@@ -45,6 +45,7 @@ SECRET_TEXTS = [
     "[(b'x-api-key', b'«abc»'), (b'host', b'h')]",
     '[["Authorization", "«abc»"], ["cookie", "«abc»"]] {"required": ["password", "user"]}',
     "Command '['mysql', '--password', '«abc»']' returned non-zero exit status 1.",
+    '{"password":\n  "«abc»"} secret = r"«abc»" `TOKEN=«abc»`',
     "Client(api_key='«abc»', max_tokens=5)",
     "os.environ['DB_PASSWORD'] = '«abc»'",
     "a\n«-----BEGIN RSA PRIVATE KEY-----\nMIIE\nabc\n-----END RSA PRIVATE KEY-----»\nb",
@@ -62,6 +63,7 @@ HARMLESS_TEXTS = [
     "chatcmpl-9aBcD3fGh1jKlMn0pQrStUvWxYz call_Zq7xZq7xZq7xZq7x 5d41402abc4b2a76b9719d911017c592",
     "https://example.com:8080/@ada?page=2&author=ada@example.com",
     "def login(password: str, token=None): api_key = os.environ['KEY']",
+    "api_key = request.query_params.get(name); connect(password=self.password)",
     "if password == other: pass",
     "-----BEGIN CERTIFICATE-----\nMIIE\n-----END CERTIFICATE-----",
 ]

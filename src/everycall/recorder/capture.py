@@ -14,7 +14,7 @@ from cython.cimports.cpython.object import PyObject, PyObject_TypeCheck, PyTypeO
 from cython.cimports.cpython.sequence import PySequence_Fast_GET_ITEM, PySequence_Fast_GET_SIZE
 from cython.cimports.cpython.tuple import PyTuple_Check
 from cython.cimports.cpython.unicode import PyUnicode_AsUTF8String, PyUnicode_Check, PyUnicode_READ_CHAR
-from cython.cimports.everycall.recorder.capture_types import Opener, Tagged
+from cython.cimports.everycall.recorder.capturing.classes import Opener, Tagged
 from cython.cimports.everycall.recorder.snapshot import (
     BINARY,
     CUT,
@@ -28,7 +28,7 @@ from cython.cimports.everycall.recorder.snapshot import (
     Snapshot,
 )
 
-from everycall.recorder.capture_errors import describe
+from everycall.recorder.capturing.errors import describe
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:

@@ -4,14 +4,14 @@
 from __future__ import annotations
 
 import cython
-from cython.cimports.everycall.recorder.encoder_walk import Walk
-from cython.cimports.everycall.recorder.redaction import Redactor
-from cython.cimports.everycall.recorder.redaction_fields import INERT, LEVEL, Fields
+from cython.cimports.everycall.recorder.encoding.walk import Walk
+from cython.cimports.everycall.recorder.redaction.fields import INERT, LEVEL, Fields
+from cython.cimports.everycall.recorder.redaction.scan import Redactor
 from cython.cimports.everycall.recorder.snapshot import Buffer, Snapshot
 
 from everycall.recorder.capture import Capturer
-from everycall.recorder.encoder_pause import paused
-from everycall.recorder.encoder_reader import Irregular
+from everycall.recorder.encoding.pause import paused
+from everycall.recorder.encoding.reader import Irregular
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:

@@ -84,7 +84,7 @@ class Snapshot(Buffer):
 
     def integer(self, number: cython.longlong) -> cython.int:
         """Add a number's digits, and return how many bytes they took."""
-        digits: cython.char[24]
+        digits = cython.declare(cython.char[24])
         at: cython.int = 24
         rest: cython.ulonglong = -cython.cast(cython.ulonglong, number) if number < 0 else number
         while rest or at == 24:

@@ -6,14 +6,14 @@ from hashlib import blake2b
 import cython
 from cython.cimports.cpython.buffer import PyBUF_READ
 from cython.cimports.cpython.memoryview import PyMemoryView_FromMemory
-from cython.cimports.everycall.recorder.encoder_nodes import CHUNK_LEVELS, Chunks
+from cython.cimports.everycall.recorder.encoding.nodes import CHUNK_LEVELS, Chunks
 from cython.cimports.everycall.recorder.snapshot import Buffer
 from cython.cimports.libc.stdint import uint64_t
 from cython.cimports.libc.stdlib import calloc, free
 from cython.cimports.libc.string import memcpy, memmove
 
 from everycall.evidence import values
-from everycall.recorder.encoder_pause import pause
+from everycall.recorder.encoding.pause import pause
 
 REFERENCE = cython.declare(cython.uchar, values.REFERENCE)
 CID_SIZE = cython.declare(cython.Py_ssize_t, values.CID_SIZE)
@@ -81,7 +81,7 @@ class Nodes(Buffer):
         return state.digest()
 
     def is_new(self, cid: cython.p_const_uchar) -> cython.bint:
-        words: uint64_t[2]
+        words = cython.declare(uint64_t[2])
         memcpy(words, cid, 16)
         entries: cython.pointer[uint64_t] = self.seen + words[0] % SEEN_SETS * SET_WORDS
         at: cython.Py_ssize_t = 0

@@ -1,4 +1,4 @@
-from everycall.recorder.redaction_named cimport NamedValues
+from everycall.recorder.redaction.named cimport NamedValues
 
 cdef class Redactor(NamedValues):
     cdef Py_ssize_t until_pause

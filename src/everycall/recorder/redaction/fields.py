@@ -4,9 +4,9 @@
 from __future__ import annotations
 
 import cython
-from cython.cimports.everycall.recorder.redaction_fields import HARMLESS, INERT, PERSONAL, SECRET, SECRET_LINE
+from cython.cimports.everycall.recorder.redaction.fields import HARMLESS, INERT, PERSONAL, SECRET, SECRET_LINE
 
-from everycall.recorder.redaction_names import normalize, sensitivity
+from everycall.recorder.redaction.names import normalize, sensitivity
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:

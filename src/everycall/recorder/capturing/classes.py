@@ -8,8 +8,8 @@ from itertools import islice
 
 import cython
 
-from everycall.recorder import capture_libraries as libraries
-from everycall.recorder.capture_inspect import (
+from everycall.recorder.capturing import libraries
+from everycall.recorder.capturing.attributes import (
     MISSING,
     bases,
     class_name,

@@ -8,7 +8,7 @@ Each rule returns the position from which the walk goes on.
 from __future__ import annotations
 
 import cython
-from cython.cimports.everycall.recorder.redaction_named import (
+from cython.cimports.everycall.recorder.redaction.named import (
     AFTER_NAME,
     BASE64,
     BLANK,
@@ -24,8 +24,8 @@ from cython.cimports.everycall.recorder.redaction_named import (
     NamedValues,
 )
 
-from everycall.recorder.encoder_pause import pause
-from everycall.recorder.redaction_shapes import KEY_PREFIXES, WINDOW, card_length, is_key, personal_length
+from everycall.recorder.encoding.pause import pause
+from everycall.recorder.redaction.shapes import KEY_PREFIXES, WINDOW, card_length, is_key, personal_length
 
 PAUSE_EVERY = cython.declare(cython.Py_ssize_t, 64 << 10)
 PREFIXES_BY_START = cython.declare(dict, {})

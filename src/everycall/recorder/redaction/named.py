@@ -2,8 +2,8 @@
 """Find and remove the value that follows a sensitive name in text: JSON, code, headers, settings or a query."""
 
 import cython
-from cython.cimports.everycall.recorder.redaction_fields import LEVEL, SECRET, SECRET_LINE, SECRET_TEXT, Fields
-from cython.cimports.everycall.recorder.redaction_named import (
+from cython.cimports.everycall.recorder.redaction.fields import LEVEL, SECRET, SECRET_LINE, SECRET_TEXT, Fields
+from cython.cimports.everycall.recorder.redaction.named import (
     AFTER_NAME,
     BASE64,
     BLANK,
@@ -88,8 +88,8 @@ class NamedValues:
         if level < SECRET_TEXT:
             return end
         if style != QUERY:
-            at = self.skip(at, BLANK)
-        opening: cython.Py_ssize_t = at + (self.at(at) == ord("b"))
+            at = self.skip(at, BLANK | LINE_END if style == LITERAL else BLANK)
+        opening: cython.Py_ssize_t = at + (self.at(at) in b"bfru")
         quote: cython.Py_ssize_t = self.skip(opening, SLASH)
         if KINDS[self.at(quote)] & QUOTE and style != QUERY:
             return self.hide(quote + 1, self.quoted_end(quote, quote - opening))
@@ -110,13 +110,14 @@ class NamedValues:
     ) -> cython.Py_ssize_t:
         """An unquoted value, unless it reads as prose or as code that fetches one."""
         word_end: cython.Py_ssize_t = start
-        while word_end - start < 20 and KINDS[self.at(word_end)] & (LETTER | JOINER):
+        while word_end - start < 64 and KINDS[self.at(word_end)] & (LETTER | JOINER):
             word_end += 1
         following: cython.uchar = self.at(word_end)
         is_whole: cython.bint = KINDS[following] & (BLANK | LINE_END | QUOTE | SLASH) or following in b",)}]"
         if is_whole and self.text[start:word_end] in NO_SECRET:
             return start
-        if following in b"([" and (self.has(start, b"os.") or self.has(start - 3, b" = ")):
+        is_call: cython.bint = following in b"([" and (self.has(start, b"os.") or self.has(start - 3, b" = "))
+        if is_call or (is_whole and self.has(start, b"self.")):
             return start
         digits_end: cython.Py_ssize_t = self.skip(start, DIGIT)
         is_count: cython.bint = 0 < digits_end - start <= 5 and not KINDS[self.at(digits_end)] & (WORD | BASE64)
@@ -125,7 +126,7 @@ class NamedValues:
         starts_line: cython.bint = KINDS[self.at(name - 1)] & (LINE_END | QUOTE) or self.has(name - 2, b"  ")
         if style == COLON and following == ord(" ") and KINDS[self.at(word_end + 1)] & LETTER:
             is_header = self.text[start:word_end].lower() in (b"bearer", b"basic", b"token", b"digest", b"apikey")
-            is_word = self.text[start:word_end].isalpha()
+            is_word = word_end - start < 20 and self.text[start:word_end].isalpha()
             if is_word and not is_header and not (starts_line and self.text[name] | 32 == ord("p")):
                 return start
         end: cython.Py_ssize_t = self.bare_end(start, style)
@@ -154,7 +155,7 @@ class NamedValues:
             if byte in b"&;," and self.at(self.skip(at + 1, WORD)) == ord("=") and self.skip(at + 1, WORD) > at + 3:
                 return at
             at += 1
-        while at > start and self.text[at - 1] in b",;)'":
+        while at > start and self.text[at - 1] in b",;)'`":
             at -= 1
         return at
 

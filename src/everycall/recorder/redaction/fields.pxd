@@ -1,4 +1,4 @@
-# The levels of redaction_names.py, and flags above them.
+# The levels of names.py, and flags above them.
 cdef enum:
     HARMLESS = 0
     PERSONAL = 1

@@ -2,12 +2,12 @@
 """Walk a snapshot or a JSON body once, writing its canonical text with sensitive fields removed."""
 
 import cython
-from cython.cimports.everycall.recorder.encoder_memo import Entry, Memo
-from cython.cimports.everycall.recorder.encoder_nodes import Chunks, Nodes, quick_hash
-from cython.cimports.everycall.recorder.encoder_reader import Reader
-from cython.cimports.everycall.recorder.encoder_scalars import Scalars
-from cython.cimports.everycall.recorder.redaction import Redactor
-from cython.cimports.everycall.recorder.redaction_fields import INERT, LEVEL, SECRET, SECRET_TEXT
+from cython.cimports.everycall.recorder.encoding.memo import Entry, Memo
+from cython.cimports.everycall.recorder.encoding.nodes import Chunks, Nodes, quick_hash
+from cython.cimports.everycall.recorder.encoding.reader import Reader
+from cython.cimports.everycall.recorder.encoding.scalars import Scalars
+from cython.cimports.everycall.recorder.redaction.fields import INERT, LEVEL, SECRET, SECRET_TEXT
+from cython.cimports.everycall.recorder.redaction.scan import Redactor
 from cython.cimports.everycall.recorder.snapshot import BINARY, CUT, FLOAT, MAX_DEPTH, STRUCTURE, TAGGED
 from cython.cimports.libc.stdint import uint64_t
 from cython.cimports.libc.string import memcmp, memcpy
@@ -15,8 +15,8 @@ from msgspec import DecodeError
 from msgspec.json import Decoder
 
 from everycall.evidence.values import stored_key
-from everycall.recorder.encoder_pause import pause
-from everycall.recorder.encoder_reader import Irregular
+from everycall.recorder.encoding.pause import pause
+from everycall.recorder.encoding.reader import Irregular
 
 # A smaller list or object stays inside its parent: a node costs two cids.
 MIN_NODE = cython.declare(cython.Py_ssize_t, 128)

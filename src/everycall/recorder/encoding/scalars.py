@@ -4,12 +4,12 @@
 from binascii import b2a_base64
 
 import cython
-from cython.cimports.everycall.recorder.encoder_nodes import Nodes
-from cython.cimports.everycall.recorder.redaction import Redactor
+from cython.cimports.everycall.recorder.encoding.nodes import Nodes
+from cython.cimports.everycall.recorder.redaction.scan import Redactor
 from cython.cimports.libc.math import isfinite
 from msgspec.json import Encoder
 
-from everycall.recorder.encoder_pause import pause
+from everycall.recorder.encoding.pause import pause
 
 MIN_SHARED = cython.declare(cython.Py_ssize_t, 200)
 MIN_BLOB = cython.declare(cython.Py_ssize_t, 1024)

@@ -1,4 +1,4 @@
-from everycall.recorder.redaction_fields cimport Fields
+from everycall.recorder.redaction.fields cimport Fields
 from everycall.recorder.snapshot cimport Buffer
 
 # Kinds of byte.

@@ -6,7 +6,7 @@ from __future__ import annotations
 from gc import get_referents
 from types import FunctionType, WrapperDescriptorType
 
-from everycall.recorder.capture_inspect import (
+from everycall.recorder.capturing.attributes import (
     bases,
     class_name,
     instance_dict,
@@ -17,8 +17,8 @@ from everycall.recorder.capture_inspect import (
     slot_names,
     stored,
 )
-from everycall.recorder.capture_types import Tagged, is_scalar, quoted_name
-from everycall.recorder.redaction_names import is_secret_name
+from everycall.recorder.capturing.classes import Tagged, is_scalar, quoted_name
+from everycall.recorder.redaction.names import is_secret_name
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:

@@ -1,5 +1,5 @@
-from everycall.recorder.encoder_nodes cimport Nodes
-from everycall.recorder.redaction cimport Redactor
+from everycall.recorder.encoding.nodes cimport Nodes
+from everycall.recorder.redaction.scan cimport Redactor
 
 cdef class Scalars:
     cdef Nodes out

@@ -1,9 +1,9 @@
 from libc.stdint cimport uint64_t
-from everycall.recorder.encoder_memo cimport Memo
-from everycall.recorder.encoder_nodes cimport Nodes
-from everycall.recorder.encoder_reader cimport Reader
-from everycall.recorder.encoder_scalars cimport Scalars
-from everycall.recorder.redaction cimport Redactor
+from everycall.recorder.encoding.memo cimport Memo
+from everycall.recorder.encoding.nodes cimport Nodes
+from everycall.recorder.encoding.reader cimport Reader
+from everycall.recorder.encoding.scalars cimport Scalars
+from everycall.recorder.redaction.scan cimport Redactor
 
 cdef class Walk:
     cdef Reader reader

@@ -2,7 +2,7 @@
 """Remember how recent pieces of input were encoded, so that a history sent again costs one comparison per message."""
 
 import cython
-from cython.cimports.everycall.recorder.encoder_memo import Entry
+from cython.cimports.everycall.recorder.encoding.memo import Entry
 from cython.cimports.libc.stdint import uint64_t
 from cython.cimports.libc.stdlib import calloc, free
 from cython.cimports.libc.string import memcmp, memcpy

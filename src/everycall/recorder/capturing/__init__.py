@@ -1,0 +1,1 @@
+"""How `capture` opens the objects that are not builtins."""

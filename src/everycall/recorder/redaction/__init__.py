@@ -1,0 +1,1 @@
+"""Find secrets and personal data, by the name of their field and by their shape."""
