@@ -1,9 +1,11 @@
 """Write a query's rows as they arrive, then its outcome."""
 
 import csv
+import json
 import shutil
 import sys
 import unicodedata
+from collections.abc import Callable
 
 from everycall.sql.cells import Row, as_json, as_text, is_number
 from everycall.sql.outcome import Outcome, summarize
@@ -49,7 +51,8 @@ class JsonLines(Format):
 
 
 def _objects(columns: list[str], rows: list[Row]) -> list[str]:
-    return [as_json(dict(zip(columns, row, strict=True))) for row in rows]
+    lines = [as_json(dict(zip(columns, row, strict=True))) for row in rows]
+    return [printable(line, json.dumps) for line in lines] if sys.stdout.isatty() else lines
 
 
 class Csv(Format):
@@ -130,11 +133,11 @@ class Plan(Format):
             print(f"{step}:", *(f"  {printable(line)}" for line in detail.splitlines()), sep="\n")
 
 
-def printable(text: str) -> str:
+def printable(text: str, quote: Callable[[str], str] = ascii) -> str:
     """Recorded text with its control characters spelt out, so that it cannot steer the terminal."""
     if text.isprintable():
         return text
-    return "".join(character if character.isprintable() else ascii(character)[1:-1] for character in text)
+    return "".join(character if character.isprintable() else quote(character)[1:-1] for character in text)
 
 
 def _width(text: str) -> int:

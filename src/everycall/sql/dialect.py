@@ -69,6 +69,8 @@ def _one_statement(tokens: list[Token]) -> list[Token]:
 
 
 def _describe(error: ParseError) -> str:
+    if isinstance(error.__cause__, RecursionError):
+        return "The query is nested too deeply."
     if not error.errors or not error.errors[0]["highlight"]:
         return "The query has a syntax error."
     first = error.errors[0]

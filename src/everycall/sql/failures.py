@@ -30,10 +30,7 @@ def explain_failure(error: BaseException, names: Names | None) -> QueryError:
     text = ENGINE_DETAIL.split(str(error))[0].strip()
     if names and isinstance(error, duckdb.BinderException) and (missing := names.missing_column(text)):
         return missing
-    message = (
-        re.sub(r"^[\w ]+ Error: | #\d+(?=\")", "", text).replace("pg_divide", "/").replace(" // ", " / ").rstrip(".!?")
-        + "."
-    )
+    message = re.sub(r"^[\w ]+ Error: | #\d+(?=\")", "", text).replace(" // ", " / ").rstrip(".!?") + "."
     if isinstance(error, USERS_FAULT):
         return QueryError("invalid_sql", message, "`everycall query --schema` lists each column's type.")
     if isinstance(error, OSError | duckdb.IOException):

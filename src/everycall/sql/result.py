@@ -38,8 +38,11 @@ class Result:
         """A pandas DataFrame, with the outcome in `attrs`. Values stay Python objects."""
         import pandas
 
-        # Nullable dtypes keep a 64-bit count exact in a column that also holds NULL.
-        frame = pandas.DataFrame(self._rows, columns=self.columns, dtype=object).convert_dtypes()
+        frame = pandas.DataFrame(self._rows, columns=self.columns, dtype=object)
+        for name in self.columns:
+            # A nullable dtype keeps a 64-bit count exact in a column that also holds NULL.
+            if name not in self._value_columns or _fits_one_type(list(frame[name])):
+                frame[name] = pandas.array(frame[name].to_numpy())
         frame.attrs["outcome"] = self.outcome
         return frame
 

@@ -25,6 +25,8 @@ def narrowed(tree: exp.Expr, relations: dict[str, Relation]) -> dict[str, Relati
 
 
 def _with_only(relation: Relation, names: set[str]) -> Relation:
-    used = [column for column in relation.columns if column.name in names and not column.hidden] or [relation.columns[0]]
+    used = [column for column in relation.columns if column.name in names and not column.hidden] or [
+        relation.columns[0]
+    ]
     needed = {name for column in used for name in (column.name, column.state_column, column.cid_column)}
     return relation._replace(columns=tuple(column for column in relation.columns if column.name in needed))

@@ -6,6 +6,7 @@ from sqlglot import exp
 
 from everycall.sql import functions
 from everycall.sql.dialect import for_engine, function_name, raw
+from everycall.sql.outcome import QueryError
 from everycall.sql.values import aggregates, choices, comparisons, subqueries
 from everycall.sql.values.scope import Scope
 from everycall.sql.values.shapes import Kind, Shape, call_of
@@ -23,10 +24,24 @@ from everycall.sql.values.terms import (
     through,
 )
 
-ARITHMETIC = (exp.Add, exp.Sub, exp.Mul, exp.Mod, exp.Neg, exp.Pow, exp.Ceil, exp.Floor, exp.Interval, exp.Sqrt)
+ARITHMETIC = (
+    exp.Add,
+    exp.Sub,
+    exp.Mul,
+    exp.IntDiv,
+    exp.Div,
+    exp.Mod,
+    exp.Neg,
+    exp.Pow,
+    exp.Ceil,
+    exp.Floor,
+    exp.Interval,
+    exp.Sqrt,
+)
 SEARCHES = (exp.Like, exp.ILike, exp.SimilarTo, exp.RegexpLike, exp.RegexpILike, exp.StrPosition)
 TEXT_EDITS = (exp.DPipe, exp.Substring, exp.Trim, exp.RegexpReplace)
 CONTAINERS = (exp.Tuple, exp.Array, exp.Lambda, exp.Any, exp.All, exp.Explode, exp.Unnest, exp.Dot, exp.PropertyEQ)
+BUILDERS = ("list_value", "row", "struct_pack", "to_json", "unnest")
 
 
 class Expressions:
@@ -64,6 +79,8 @@ class Expressions:
                 return subqueries.compile_subquery(self, node)
             case exp.Cast():
                 return self._cast(node, searching)
+            case exp.Bracket() if self.is_value(node.this):
+                raise _computed_value_refusal()
             case exp.Escape():
                 like = self._rebuilt(node.this, True)
                 return guarded(f"{like.sql} ESCAPE {self.scalar(node.expression).sql}", [like.unknown])
@@ -123,7 +140,7 @@ class Expressions:
             or name in functions.SEARCHES
             or (searching and (isinstance(node, TEXT_EDITS) or name in functions.TEXT_EDITS))
         )
-        numeric = isinstance(node, ARITHMETIC) or name in (*functions.MATHEMATICS, "pg_divide")
+        numeric = isinstance(node, ARITHMETIC) or name in functions.MATHEMATICS
         macro = "value_as_boolean" if isinstance(node, exp.Not) else "value_as_operand" if numeric else "value_as_text"
         rebuilt = node.copy()
         states = []
@@ -141,14 +158,17 @@ class Expressions:
 
     def _check_operand(self, node: exp.Expr, child: exp.Expr, operand: Scalar) -> None:
         name = function_name(node)
-        if (isinstance(node, exp.Bracket) and child is node.this) or name in QUESTIONS or name == "to_json":
-            if self.is_value(child):
-                raise refusal(
-                    "A computed value cannot be looked into in the SELECT that computes it",
-                    "Move the subscript or function inside, or name the value in a CTE first.",
-                )
-        elif (isinstance(node, CONTAINERS) or name in ("unnest", "row")) and (operand.unknown or self.is_value(child)):
+        if name in QUESTIONS and self.is_value(child):
+            raise _computed_value_refusal()
+        if (isinstance(node, CONTAINERS) or name in BUILDERS) and (operand.unknown or self.is_value(child)):
             raise refusal(
                 "A value that may be unknown cannot be put in a row, an array or a lambda, or be unnested",
                 "Use it on its own; or cast it, as in args['tags']::text[], and filter out the unavailable ones.",
             )
+
+
+def _computed_value_refusal() -> QueryError:
+    return refusal(
+        "A computed value cannot be looked into in the SELECT that computes it",
+        "Move the subscript or function inside, or name the value in a CTE first.",
+    )

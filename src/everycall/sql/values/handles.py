@@ -1,6 +1,6 @@
 """The text that stands for a value until it is loaded: where it is, then the steps of a path into it.
 
-It starts as `@` and a cid, as `!` and the state of a value that is not there, or as the JSON of a computed value.
+It starts as a cid, as `!` and the state of a value that is not there, or as the JSON of a computed value.
 """
 
 from collections.abc import Iterable
@@ -11,7 +11,8 @@ from everycall.catalog import Column
 from everycall.sql.dialect import quoted, text_literal
 from everycall.sql.values.paths import Step
 
-STORED = "@"
+# The letter that the catalog puts before a cid. No JSON text starts with it.
+STORED = "v"
 ABSENT = "!"
 # JSON escapes control characters, so this one cannot occur inside a computed value or a step.
 SEPARATOR = "\x1f"
@@ -23,7 +24,7 @@ def of_column(column: Column) -> str:
     assert column.cid_column is not None
     state, cid = quoted(column.state_column), quoted(column.cid_column)
     return (
-        f"CASE WHEN {cid} IS NOT NULL AND {state} IN {READABLE_STATES} THEN '{STORED}' || {cid}"
+        f"CASE WHEN {cid} IS NOT NULL AND {state} IN {READABLE_STATES} THEN {cid}"
         f" WHEN {state} = 'available' THEN '{ABSENT}lost'"
         f" WHEN {state} <> 'not_applicable' THEN '{ABSENT}' || {state} END"
     )

@@ -1,6 +1,5 @@
 """Follow a path into a value's JSON form, and put what it finds in the form for comparing or for printing."""
 
-from collections.abc import Iterator
 from decimal import Decimal
 from typing import Any, Literal
 
@@ -40,6 +39,14 @@ def follow(part: Any, step: Step) -> Any:
     return None
 
 
+def follow_all(parts: list[Any], step: Step) -> list[Any]:
+    """`follow` for each part, with a shortcut for the usual case."""
+    if not isinstance(step, str):
+        return [follow(part, step) for part in parts]
+    key, untagged = stored_key(step), TAGS.isdisjoint
+    return [part.get(key) if type(part) is dict and untagged(part) else follow(part, step) for part in parts]
+
+
 def _tag(part: Any) -> str | None:
     first = next(iter(part), None) if isinstance(part, dict) else None
     return first if first in TAGS and first != "$more" else None
@@ -54,7 +61,7 @@ def _items(items: list[Any]) -> tuple[list[Any], Any]:
 
 def _ask(question: str, part: Any, tag: str | None) -> Any:
     if question == "text":
-        return "\n".join(_texts(part))
+        return "\n".join(_gather_text(part, []))
     if question == "type":
         return "string" if tag in STRINGS else "number" if tag in NUMBERS else KINDS[type(part)]
     if tag in (*CUT_STRINGS, "$opaque"):
@@ -72,21 +79,22 @@ def _ask(question: str, part: Any, tag: str | None) -> Any:
     return more or (len(keys) if question == "length" else keys)
 
 
-def _texts(part: Any) -> Iterator[str]:
-    tag = _tag(part)
-    if tag:
-        if tag not in (UNAVAILABLE, "$bytes"):
-            yield from _texts(part[tag])
-    elif isinstance(part, dict):
-        for key, item in part.items():
-            if key != "$more":
-                yield key
-                yield from _texts(item)
+def _gather_text(part: Any, texts: list[str]) -> list[str]:
+    if isinstance(part, str):
+        texts.append(part)
     elif isinstance(part, list):
         for item in part:
-            yield from _texts(item)
-    elif part is not None:
-        yield part if isinstance(part, str) else msgspec.json.encode(part).decode()
+            _gather_text(item, texts)
+    elif not isinstance(part, dict):
+        texts += [] if part is None else [msgspec.json.encode(part).decode()]
+    elif not (tag := _tag(part)):
+        for key, item in part.items():
+            if key != "$more":
+                texts.append(key)
+                _gather_text(item, texts)
+    elif tag not in (UNAVAILABLE, "$bytes"):
+        _gather_text(part[tag], texts)
+    return texts
 
 
 def plain_number(number: str | float | Decimal) -> int | float:

@@ -1,6 +1,7 @@
 """Turn handles into values, a batch at a time and in bounded memory."""
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator
+from functools import reduce
 from typing import Any
 
 from everycall.sql.source import Source
@@ -8,8 +9,10 @@ from everycall.sql.values import handles
 from everycall.sql.values.paths import UNAVAILABLE, Step, follow
 
 FIRST_BATCH = 32
-LARGEST_BATCH = 65_536
-BATCH_BYTES = 8 << 20
+LARGEST_BATCH = 16_384
+GROWTH = 16
+SAMPLE_STRIDE = 128
+BATCH_BYTES = 16 << 20
 CACHE_BYTES = 64 << 20
 CACHE_ENTRY_OVERHEAD = 200
 
@@ -20,42 +23,41 @@ class Reader:
     def __init__(self, source: Source, check_wanted: Callable[[], None]) -> None:
         self._source = source
         self._check_wanted = check_wanted
-        self._cache: dict[str, bytes] = {}
+        self._cache: dict[str, bytes | str] = {}
         self._cached_bytes = 0
 
-    def batches(self, wanted: Sequence[str], parse: Callable[[bytes], Any]) -> Iterator[list[Any]]:
-        """The value of each handle, in order. The size of the values so far sets the size of the next batch."""
+    def batches(self, wanted: list[str], parse: Callable[[bytes], Any]) -> Iterator[list[Any]]:
+        """The value of each handle, in order."""
+        paths: list[list[Step]] = []
+        if handles.SEPARATOR in "".join(wanted):
+            split = [handles.split(handle) for handle in wanted]
+            wanted, paths = [origin for origin, _ in split], [steps for _, steps in split]
         start, size = 0, FIRST_BATCH
-        while batch := wanted[start : start + size]:
+        while start < len(wanted):
             self._check_wanted()
-            paths: list[list[Step]] = []
-            if handles.SEPARATOR in "".join(batch):
-                split = [handles.split(handle) for handle in batch]
-                batch, paths = [origin for origin, _ in split], [steps for _, steps in split]
-            text = b"[%b]" % b",".join(self._texts(batch))
+            end = min(start + size, len(wanted))
+            # A value's size is unknown until it is loaded, so a sample of those ahead sets the next batch's size.
+            sample = wanted[end + SAMPLE_STRIDE : end + min(size * GROWTH, LARGEST_BATCH) : SAMPLE_STRIDE]
+            texts = self._texts(wanted[start:end] + sample)
+            text = b"[%b]" % b",".join(texts[: end - start])
+            largest_ahead = max(map(len, texts[end - start :]), default=0)
+            size = max(1, min(size * GROWTH, LARGEST_BATCH, BATCH_BYTES // max(largest_ahead, len(text) // size, 1)))
             values = parse(text)
-            for index, steps in enumerate(paths):
-                for step in steps:
-                    values[index] = follow(values[index], step)
+            for index, steps in enumerate(paths[start:end]):
+                values[index] = reduce(follow, steps, values[index])
             yield values
-            start += size
-            size = max(1, min(size * 16, LARGEST_BATCH, size * BATCH_BYTES // len(text)))
+            start = end
 
-    def _texts(self, origins: Sequence[str]) -> list[bytes]:
+    def _texts(self, origins: list[str]) -> list[bytes]:
         cache = self._cache
-        cids = list({origin[1:]: None for origin in origins if origin[0] == handles.STORED and origin not in cache})
+        cids = [origin for origin in dict.fromkeys(origins) if origin[0] == handles.STORED and origin not in cache]
         loaded = self._source.load_values(cids) if cids else {}
-        fresh = {handles.STORED + cid: text if type(text) is bytes else _marker(text) for cid, text in loaded.items()}
-        texts = [fresh.get(origin) or cache.get(origin) or _unstored(origin) for origin in origins]
-        self._cached_bytes += sum(map(len, fresh.values())) + CACHE_ENTRY_OVERHEAD * len(fresh)
+        found = [loaded.get(origin) or cache.get(origin) or _unstored(origin) for origin in origins]
+        self._cached_bytes += sum(map(len, loaded.values())) + CACHE_ENTRY_OVERHEAD * len(loaded)
         if self._cached_bytes <= CACHE_BYTES:
-            cache.update(fresh)
-        return texts
+            cache.update(loaded)
+        return [text if type(text) is bytes else f'{{"{UNAVAILABLE}":"{text!s}"}}'.encode() for text in found]
 
 
-def _unstored(origin: str) -> bytes:
-    return _marker(origin[1:]) if origin[0] == handles.ABSENT else origin.encode()
-
-
-def _marker(state: object) -> bytes:
-    return f'{{"{UNAVAILABLE}":"{state}"}}'.encode()
+def _unstored(origin: str) -> bytes | str:
+    return origin[1:] if origin[0] == handles.ABSENT else origin.encode()

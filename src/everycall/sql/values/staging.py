@@ -1,11 +1,13 @@
 """The temporary tables of one query: intermediate results, and the values loaded for them."""
 
+from collections.abc import Iterator
+from functools import reduce
 from itertools import count
 
 from everycall.sql.dialect import quoted
 from everycall.sql.engine import Engine
 from everycall.sql.outcome import Evaluations
-from everycall.sql.values.paths import Step, comparable_lines, follow, parse_comparable
+from everycall.sql.values.paths import Step, comparable_lines, follow_all, parse_comparable
 from everycall.sql.values.reader import Reader
 from everycall.sql.values.terms import Read
 
@@ -37,17 +39,19 @@ class Staging:
         """Load the named paths of each handle that `probe` gives, into a table that also has `handle`."""
         wanted, loaded = self.name("wanted"), self.name("loaded")
         self.steps.append((f"load {', '.join(paths)} into {quoted(loaded)}, for each distinct handle of", probe))
-        # In order of handle, the paths into one value fall into the same batch.
-        distinct = f'SELECT handle, count(*) AS "rows" FROM ({probe}) WHERE handle IS NOT NULL GROUP BY handle'
-        self._create(wanted, f"SELECT *, row_number() OVER (ORDER BY handle) AS place FROM ({distinct})")
-        columns = "".join(f", NULL::VARCHAR AS {quoted(name)}" for name in paths)
-        self._engine.execute(f"CREATE TEMP TABLE {quoted(loaded)} AS SELECT * {columns} FROM {quoted(wanted)} LIMIT 0")
-        start = 0
-        while handles := self._handles(wanted, start):
+        # Rows come in about the order of recording, and so do values on disk: a batch then reads few blocks.
+        numbered = f"SELECT handle, row_number() OVER () AS place FROM ({probe}) WHERE handle IS NOT NULL"
+        self._create(
+            wanted, f'SELECT handle, count(*) AS "rows", min(place) AS place FROM ({numbered}) GROUP BY handle'
+        )
+        columns = "".join(f", {quoted(name)} VARCHAR" for name in paths)
+        self._engine.execute(f"CREATE TEMP TABLE {quoted(loaded)} (handle VARCHAR{columns})")
+        for handles in self._handles(wanted):
+            start = 0
             for values in self._reader.batches(handles, parse_comparable):
-                self._insert(wanted, loaded, start, values, list(paths.values()))
+                self._insert(loaded, handles[start : start + len(values)], values, list(paths.values()))
                 start += len(values)
-        reads = [self._count(loaded, name) for name in paths]
+        reads = [self._count(wanted, loaded, name) for name in paths]
         self.reads += reads
         return loaded, reads
 
@@ -61,38 +65,31 @@ class Staging:
     def _create(self, name: str, sql: str) -> None:
         self._engine.execute(f"CREATE TEMP TABLE {quoted(name)} AS SELECT * FROM ({sql}){' LIMIT 0' * self._dry}")
 
-    def _handles(self, wanted: str, start: int) -> list[str]:
-        [(text,)] = self._engine.execute(
-            f"SELECT string_agg(handle, chr(10) ORDER BY place) FROM {quoted(wanted)} WHERE place BETWEEN ? AND ?",
-            start + 1,
-            start + HANDLES_AT_ONCE,
-        ).fetchall()
-        return text.split("\n") if text else []
+    def _handles(self, wanted: str) -> Iterator[list[str]]:
+        some = f"SELECT handle FROM {quoted(wanted)} WHERE place BETWEEN ? AND ? ORDER BY place"
+        joined = f"SELECT string_agg(handle, chr(10)) FROM ({some})"
+        [(last,)] = self._engine.execute(f"SELECT coalesce(max(place), 0) FROM {quoted(wanted)}").fetchall()
+        for start in range(1, last + 1, HANDLES_AT_ONCE):
+            [(text,)] = self._engine.execute(joined, start, start + HANDLES_AT_ONCE - 1).fetchall()
+            if text:
+                yield text.split("\n")
 
-    def _insert(
-        self, wanted: str, loaded: str, start: int, values: list[object], paths: list[tuple[Step, ...]]
-    ) -> None:
-        texts = []
-        for steps in paths:
-            parts = values
-            for step in steps:
-                parts = [follow(part, step) for part in parts]
-            texts.append(comparable_lines(parts).decode())
+    def _insert(self, loaded: str, handles: list[str], values: list[object], paths: list[tuple[Step, ...]]) -> None:
+        texts = [comparable_lines(reduce(follow_all, steps, values)).decode() for steps in paths]
         # DuckDB writes the JSON again, so that it spells escapes and exponents as it does for ordinary columns.
-        parts_sql = "".join(", json(nullif(unnest(string_split(?, chr(10))), 'null'))::VARCHAR" for _ in paths)
-        self._engine.execute(
-            f"INSERT INTO {quoted(loaded)} SELECT * FROM {quoted(wanted)}"
-            f" JOIN (SELECT unnest(range({start + 1}, {start + len(values) + 1})) AS place {parts_sql}) USING (place)",
-            *texts,
-        )
+        lines = "unnest(string_split(?, chr(10)))"
+        parts = f", json(nullif({lines}, 'null'))::VARCHAR" * len(paths)
+        self._engine.execute(f"INSERT INTO {quoted(loaded)} SELECT {lines}{parts}", "\n".join(handles), *texts)
 
-    def _count(self, loaded: str, name: str) -> Read:
-        read = Read()
-        states = f"value_unknown({quoted(name)}), value_inexact({quoted(name)})"
-        totals = self._engine.execute(f'SELECT {states}, sum("rows") FROM {quoted(loaded)} GROUP BY 1, 2').fetchall()
-        for unknown, inexact, rows in totals:
-            read.attempted += rows
-            for counts, state in ((read.unknown, unknown), (read.inexact, inexact)):
-                if state:
-                    counts[state] = counts.get(state, 0) + rows
+    def _count(self, wanted: str, loaded: str, name: str) -> Read:
+        [(attempted,)] = self._engine.execute(f'SELECT coalesce(sum("rows"), 0) FROM {quoted(wanted)}').fetchall()
+        read = Read(attempted)
+        marked = self._engine.execute(
+            f'SELECT value_unknown({quoted(name)}), value_inexact({quoted(name)}) AS inexact, sum("rows")'
+            f" FROM {quoted(loaded)} JOIN {quoted(wanted)} USING (handle) WHERE inexact IS NOT NULL GROUP BY 1, 2"
+        )
+        for unknown, inexact, rows in marked.fetchall():
+            read.inexact[inexact] += rows
+            if unknown:
+                read.unknown[unknown] += rows
         return read

@@ -1,5 +1,6 @@
 """What an expression compiles to: SQL for its result, and SQL for why that result is unknown."""
 
+from collections import Counter
 from collections.abc import Iterable
 from dataclasses import dataclass, field, replace
 
@@ -15,8 +16,8 @@ class Read:
     """One path, loaded for every row that reaches it. Counts are rows by state."""
 
     attempted: int = 0
-    unknown: dict[str, int] = field(default_factory=dict)
-    inexact: dict[str, int] = field(default_factory=dict)
+    unknown: Counter[str] = field(default_factory=Counter)
+    inexact: Counter[str] = field(default_factory=Counter)
     # Set once the query uses the value in a way that a marker inside it spoils.
     needed_whole: bool = False
 
