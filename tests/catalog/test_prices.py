@@ -61,7 +61,9 @@ def test_an_unknown_model_and_unreported_tokens_are_unpriced_not_free(store):
 
 @pytest.mark.parametrize("model", ["house", "gpt-5"])
 def test_an_override_prices_totals_whose_requests_were_shed(store, project, model):
-    text = f'\ufeff[[price]]\r\nprovider = "openai"\r\nmodel = "{model}"\r\ninput = 2\r\ncached_input = 0.5\r\noutput = 10'
+    text = (
+        f'\ufeff[[price]]\r\nprovider = "openai"\r\nmodel = "{model}"\r\ninput = 2\r\ncached_input = 0.5\r\noutput = 10'
+    )
     (project.root / "everycall-prices.toml").write_bytes(text.encode())
     tokens = {"input_tokens": 3_000_000, "cached_input_tokens": 2_000_000, "output_tokens": 100_000}
     store.write(fact(Usage, requests_without_usage=1, **tokens, **HOUSE | {"model": model}))

@@ -271,7 +271,9 @@ def test_spans_and_fields(store):
         fact(Run, tenant="acme"),
         fact(Run, run_id=run_id(2)),
         fact(ModelRequest, model="m", prompt_version="7"),
-        fact(ToolCall, name="pay", argument_names=["card", "sum"], filtered_arguments=["card"], inert_arguments=["sum"]),
+        fact(
+            ToolCall, name="pay", argument_names=["card", "sum"], filtered_arguments=["card"], inert_arguments=["sum"]
+        ),
         fact(facts.Retrieval, corpus_version="jan"),
     )
     assert store.sql("SELECT kind, name, tenant FROM spans ORDER BY 1") == [
@@ -298,7 +300,7 @@ def test_reconciliation_and_storage(store):
 
 
 def test_odd_text_and_numbers_survive(store):
-    text = "it's \x00 \"€\" \\ $Run\n"
+    text = 'it\'s \x00 "€" \\ $Run\n'
     store.write(fact(Run, entrypoint=text, labels={text: text}, input_tokens=2**64 - 1, total_calls=2**63 - 1))
     assert store.sql("SELECT entrypoint, labels, input_tokens, total_calls FROM runs") == [
         (text, {text: text}, None, 2**63 - 1)

@@ -9,7 +9,8 @@ from everycall.cli.look import CYAN, DIM, RED, YELLOW, Line, Look, Text, counted
 
 CONTEXTS = """
     SELECT call_path_id, parent_call_path_id, fqn, edge_kind, call_site_file, call_site_line, calls_started,
-           completed_error, completed_cancelled, inclusive_ns, self_ns, await_ns, overflow_reason, timing_complete
+           completed_error, completed_cancelled, inclusive_ns, self_ns, await_ns, overflow_reason, timing_complete,
+           recursion_folded
     FROM call_path_stats WHERE execution_id = :run_id ORDER BY depth, call_site_line, fqn, call_path_id"""
 BAR_CELLS = 10
 DEEPEST_INDENT = 16
@@ -109,6 +110,7 @@ def _cells(node: _Node, guide: str, whole: int, look: Look) -> list[Text | str |
     notes = [
         "spawned" * (row["edge_kind"] == "spawn"),
         "open" * (not row["timing_complete"]),
+        "recursion folded in" * row["recursion_folded"],
         "several paths" * bool(row["overflow_reason"]),
     ]
     label = [

@@ -130,11 +130,13 @@ class _Report:
         while isinstance(error, dict) and (error := error.get("cause")) and len(lines) < LIST_ROWS:
             lines.append(["caused by ", _describe(error, None)])
         calls = self.rows(
-            """SELECT fqn, args, call_site_file, call_site_line FROM calls
+            """SELECT fqn, kind, args FROM calls
                WHERE execution_id = :run_id AND error_id = :error_id ORDER BY started_ns, ended_ns DESC""",
             error_id=self._error_id,
         )
-        frames: list[Line] = [["  ", Text(call["fqn"], BOLD), _arguments(call["args"])] for call in calls]
+        frames: list[Line] = [
+            ["  ", Text(call["fqn"], BOLD), _arguments(call["args"]) * _takes_arguments(call)] for call in calls
+        ]
         if len(frames) > STACK_ROWS:
             skipped = Text(f"  ({counted(len(frames) - STACK_ROWS, 'more call')})", DIM)
             frames[STACK_ROWS // 2 : -STACK_ROWS // 2] = [[skipped]]
@@ -179,8 +181,8 @@ class _Report:
             "",
             """SELECT fqn, agent, step, attempt, model, status, http_status, finish_reason, duration_ns, input_tokens,
                       output_tokens, count(*) OVER () AS listed
-               FROM model_requests LEFT JOIN (SELECT node_id, fqn FROM calling_contexts WHERE run_id = :run_id) AS caller
-                 USING (node_id)
+               FROM model_requests
+               LEFT JOIN (SELECT node_id, fqn FROM calling_contexts WHERE run_id = :run_id) AS caller USING (node_id)
                WHERE run_id = :run_id ORDER BY started_at""",
         )
         cells = [
@@ -264,6 +266,11 @@ def _value(value: object) -> str:
         case {"$opaque": type_name}:
             return f"<{type_name}>"
     return _cut(as_json(value))
+
+
+def _takes_arguments(call: Row) -> bool:
+    """A synthetic root has them only when it stands for a request."""
+    return call["kind"] != "module" and (call["kind"] != "synthetic" or call["args"] is not None)
 
 
 def _arguments(arguments: object) -> str:

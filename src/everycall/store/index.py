@@ -207,7 +207,7 @@ class Index:
 
     def _mergeable(self) -> list[Part] | None:
         """Parts of like size, so that a row is rewritten only a few times as the store grows."""
-        by_size = defaultdict(list)
+        by_size: dict[int, list[Part]] = defaultdict(list)
         for part in self.parts:
             if part.manifest.rows < PART_ROWS // PARTS_TO_MERGE:
                 group = by_size[part.manifest.rows.bit_length() // 2]

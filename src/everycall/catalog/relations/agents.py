@@ -141,7 +141,7 @@ FIELD_POPULATION = Relation(
 
 TOOL_FIELDS = Relation(
     "tool_fields",
-    "One per tool and argument name. One that is neither filtered nor inert is stored without anyone having decided so.",
+    "One per tool and argument name. One that is neither filtered nor inert is stored by default, not by choice.",
     "(SELECT name, started_at, filtered_arguments, inert_arguments, unnest(argument_names) AS field FROM $ToolCall)",
     (
         column("tool", "VARCHAR", "The tool's name.", "name"),

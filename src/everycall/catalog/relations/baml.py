@@ -121,7 +121,7 @@ CALL_PATH_STATS = Relation(
             "Whether every call has ended.",
             "calls_started = calls_succeeded + calls_errored + calls_cancelled + calls_exited",
         ),
-        CALLING_CONTEXTS.column("overflow_reason"),
+        *map(CALLING_CONTEXTS.column, ("recursion_folded", "overflow_reason")),
     ),
     node_lookup("node_id", "revision_id"),
     other_names=("cct_population",),

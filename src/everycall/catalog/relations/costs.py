@@ -31,7 +31,8 @@ _LINES = f"""(
            {", ".join(f"coalesce({name}, 0) AS {name}" for name in _TOKENS)}
     FROM $ModelRequest
     UNION ALL
-    SELECT {_KEY}, started_at, 0, {", ".join(f"coalesce(total.{name}, 0) - coalesce(kept.{name}, 0)" for name in _TOKENS)}
+    SELECT {_KEY}, started_at, 0,
+           {", ".join(f"coalesce(total.{name}, 0) - coalesce(kept.{name}, 0)" for name in _TOKENS)}
     FROM $Usage AS total LEFT JOIN (
         SELECT {_KEY}, {", ".join(f"sum({name}) AS {name}" for name in _TOKENS)} FROM $ModelRequest GROUP BY ALL
     ) AS kept USING ({_KEY}))"""
