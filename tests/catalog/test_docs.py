@@ -45,7 +45,7 @@ def test_every_recipe_answers(record, monkeypatch):
         fact(Process, runs_started=2),
         fact(Run, llm_calls=1),
         fact(Usage, **model),
-        fact(ModelRequest, **model, **store.value("request", {"messages": ["hello"]})),
+        fact(ModelRequest, **model, **store.value("request", {"messages": ["hello"]}), **store.value("response", 1)),
         fact(ToolCall),
         fact(Feedback, rating=-1),
         fact(Issue, count=1),
