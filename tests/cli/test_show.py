@@ -118,6 +118,13 @@ def test_a_run_is_found_by_a_unique_prefix(store):
             report(store, prefix)
 
 
+def test_a_run_in_a_damaged_file_is_not_said_to_be_absent(store):
+    store.write(fact(Run))
+    next(store.directory.glob("segments/*")).write_bytes(b"")
+    with pytest.raises(NoSuchRun, match="damaged"):
+        report(store, run_id())
+
+
 def test_a_huge_tree_is_bounded_and_what_is_hidden_is_counted(store):
     wide = [f"job/f{n}" for n in range(200)]
     deep = ["job" + "/down" * depth for depth in range(1, 500)]
