@@ -73,7 +73,7 @@ class Recording:
         tape.reset(self.settings.tape_size, self.settings.raw)
         dumps.reset(self.settings.dump_interval, self.settings.dumps_per_hour)
         self._main_thread = thread_id()
-        self._program_ended = False
+        self._program_ended = self._interrupted = False
         self.main = Scope("main", _program_name())
         self.writer = Writer(self.settings, self.project_code, self._upkeep, dormant=dormant, revision=revision)
         session.wake_writer, session.shed = self.writer.wake, collect.shed
@@ -115,6 +115,7 @@ class Recording:
         if is_program and thread_id() == self._main_thread and not self._program_ended and not sys.flags.inspect:
             # Threads and exit hooks are still to run, so the run ends later. The error must not be kept till then.
             self._program_ended = True
+            self._interrupted = type(error) is KeyboardInterrupt
             self.main.end_later_with(error)
 
     def _child_process_ends(self, _: FrameType, exit_code: int) -> None:
@@ -128,6 +129,12 @@ class Recording:
         # A script that does not compile has no frame for its error to leave.
         error = getattr(sys, "last_exc", None)
         self.end(error if isinstance(error, SyntaxError) and error.__traceback__ is None else None)
+        if self._interrupted:
+            # Python dies by SIGINT if the last code run from a string ended so, and the writer's imports run some.
+            try:  # noqa: SIM105 (contextlib is slow to import)
+                exec("raise KeyboardInterrupt")
+            except KeyboardInterrupt:
+                pass
 
     def end(self, error: BaseException | None = None) -> None:
         """End every run and seal the record, waiting a bounded time for that."""

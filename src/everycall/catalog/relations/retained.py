@@ -160,6 +160,7 @@ TAPE_EVENTS = Relation(
         column("dump_id", "VARCHAR", "The dump."),
         column("seq", "BIGINT", "Its place in the dump, from 0."),
         instant("at", "When it happened.", '"at"'),
+        column("at_ns", "BIGINT", "The same, in nanoseconds since the Unix epoch.", '"at"'),
         RUN_ID,
         THREAD_ID,
         column("call_id", "VARCHAR?", "The call, kept or not.", numbered_id("call", 'nullif("call", 0)')),

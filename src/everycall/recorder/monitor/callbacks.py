@@ -29,6 +29,7 @@ from cython.cimports.everycall.recorder.monitor.interpreter import (
     is_awaited_yield,
     note_on,
     running_frame,
+    runs_code,
 )
 from cython.cimports.everycall.recorder.monitor.links import Link, caller_of, current_context, site_of, thread_link
 from cython.cimports.everycall.recorder.monitor.sight import LIBRARY, first_sight
@@ -92,7 +93,9 @@ on_program_end = cython.declare(object, None)
 @cython.cfunc
 @cython.inline
 @cython.exceptval(check=False)
-def live_call(frame: FramePointer) -> CallPointer:
+def live_call(frame: FramePointer, code: ObjectPointer) -> CallPointer:
+    if not runs_code(frame, code):
+        return NULL
     call: CallPointer = slot_of(frame)[0]
     return call if call and call.code == frame.code and call.state != PLANTED else NULL
 
@@ -155,6 +158,8 @@ def on_start(callee: p_void, arguments: Arguments, count: cython.size_t, names: 
 @cython.cfunc
 def start_slowly(code: ObjectPointer, note: cython.size_t, thread: ThreadState) -> object:
     frame: FramePointer = running_frame(thread)
+    if not runs_code(frame, code):
+        return None
     thread.py_recursion_remaining += HEADROOM
     try:
         note = note or first_sight(cast(object, code), cast(object, frame.globals))
@@ -279,7 +284,7 @@ def close_call(call: CallPointer, ending: cython.int, outcome: ObjectPointer, ha
 
 @cython.cfunc
 def on_return(callee: p_void, arguments: Arguments, count: cython.size_t, names: p_void) -> object:
-    call: CallPointer = live_call(running_frame(PyThreadState_Get()))
+    call: CallPointer = live_call(running_frame(PyThreadState_Get()), arguments[0])
     if call:
         finish(call, SUCCEEDED, arguments[2], True)
     elif (entry := watching(arguments[0])) is not None:
@@ -290,7 +295,7 @@ def on_return(callee: p_void, arguments: Arguments, count: cython.size_t, names:
 @cython.cfunc
 def on_unwind(callee: p_void, arguments: Arguments, count: cython.size_t, names: p_void) -> object:
     frame: FramePointer = running_frame(PyThreadState_Get())
-    call: CallPointer = live_call(frame)
+    call: CallPointer = live_call(frame, arguments[0])
     if call:
         ending: cython.int = ERRORED
         try:
@@ -301,6 +306,8 @@ def on_unwind(callee: p_void, arguments: Arguments, count: cython.size_t, names:
         close_call(call, ending, NULL if ending == SUCCEEDED else arguments[2], True)
     elif (entry := watching(arguments[0])) is not None:
         run_hook(entry.raised, cast(object, arguments[2]))
+    if not runs_code(frame, arguments[0]):
+        return None
     for _ in range(3):  # the outermost frame sits on at most two of the interpreter's own
         frame = frame.previous if frame else NULL
     if not frame:
@@ -311,7 +318,7 @@ def on_unwind(callee: p_void, arguments: Arguments, count: cython.size_t, names:
 @cython.cfunc
 def on_yield(callee: p_void, arguments: Arguments, count: cython.size_t, names: p_void) -> object:
     frame: FramePointer = running_frame(PyThreadState_Get())
-    call: CallPointer = live_call(frame)
+    call: CallPointer = live_call(frame, arguments[0])
     if not call:
         if (entry := watching(arguments[0])) is not None:
             run_hook(entry.yielded, cast(object, arguments[2]))
@@ -348,7 +355,7 @@ def watch_generator(call: CallPointer) -> cython.void:
 def resume(code: ObjectPointer, thrown: cython.bint) -> cython.void:
     thread: ThreadState = PyThreadState_Get()
     frame: FramePointer = running_frame(thread)
-    call: CallPointer = live_call(frame)
+    call: CallPointer = live_call(frame, code)
     if not call:
         if (entry := watching(code)) is not None:
             run_hook(entry.resumed, None)

@@ -36,9 +36,11 @@ if TYPE_CHECKING:
     from everycall.recorder.project_code import Source
 
 CO_GENERATOR, CO_COROUTINE, CO_ITERABLE_COROUTINE, CO_ASYNC_GENERATOR = 0x20, 0x80, 0x100, 0x200
-MOST_SYNTHETIC_NAMES = 4096
+MOST_ROOT_NAMES = 4096
 
-synthetics = cython.declare(dict, {})
+# A run owns its root's function, so names may be forgotten. Any other is only borrowed by its nodes.
+root_names = cython.declare(dict, {})
+foreign_functions = cython.declare(dict, {})
 
 
 @cython.cfunc
@@ -124,11 +126,12 @@ def _kind_of(code: CodeType) -> tuple[str, int]:
 
 def synthetic(name: str, kind: str = "synthetic") -> Function:
     """A function with no code, such as the root of a request."""
-    function: Function = synthetics.get(name)
-    if function is None or function.kind != kind:
-        if len(synthetics) >= MOST_SYNTHETIC_NAMES:
-            synthetics.clear()
-        function = synthetics[name] = Function(None, None)
+    known: dict[str, Function] = root_names if kind == "synthetic" else foreign_functions
+    function: Function = known.get(name)
+    if function is None:
+        if len(root_names) >= MOST_ROOT_NAMES:
+            root_names.clear()
+        function = known[name] = Function(None, None)
         function.fqn, function.kind, function.traits = name, kind, SYNTHETIC
         function.id = stable_id(f"{kind}:{name}")
     return function

@@ -65,6 +65,10 @@ cdef inline Frame *frame_of(object frame_object) noexcept:
 cdef inline PyObject *untagged(size_t reference) noexcept:
     return <PyObject *>(reference & ~<size_t>3)
 
+cdef inline bint runs_code(Frame *frame, PyObject *code) noexcept:
+    # Cython code that is built for profiling fires events too, but has no frame of its own.
+    return frame != NULL and untagged(<size_t>frame.code) == code
+
 cdef inline PyObject *local_at(Frame *frame, Py_ssize_t index) noexcept:
     return untagged((<size_t *>(<char *>frame + locals_offset))[index])
 

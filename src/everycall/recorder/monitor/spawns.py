@@ -187,7 +187,8 @@ def _take_over(frame: FrameType, _: object) -> None:
         link.weak = None
         entry: CallPointer = allocate()
         table.spare, entry.next, slot[0] = entry.next, slot[0], entry
-        entry.frame, entry.code, entry.context, entry.state, entry.traits = bottom, bottom.code, NULL, PLANTED, 0
+        entry.frame, entry.code, entry.state, entry.traits = bottom, bottom.code, PLANTED, 0
+        entry.context = entry  # which no thread's is, so the entry never passes for a caller
         extras_of(entry).link = link
 
 

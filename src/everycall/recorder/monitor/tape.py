@@ -6,7 +6,6 @@ from cython import address, cast, p_char, sizeof
 from cython.cimports.cpython.bytearray import PyByteArray_AS_STRING, PyByteArray_FromStringAndSize
 from cython.cimports.everycall.recorder.issues import count_issue
 from cython.cimports.everycall.recorder.monitor.calls import table
-from cython.cimports.everycall.recorder.monitor.clock import wall
 from cython.cimports.everycall.recorder.monitor.structs import (
     CALL_END,
     CALL_START,
@@ -103,10 +102,9 @@ def copy_ring(since: int64_t) -> tuple[bytearray, bool]:
     return copy, not ring.wrapped or ring.next.at <= since
 
 
-def to_stored_form(records: bytearray) -> tuple[list[str], int, int, int]:
+def to_stored_form(records: bytearray, epoch: int64_t) -> tuple[list[str], int, int, int]:
     """Rewrite records in place as `evidence.tape.Tape` has them. Return the run ids, the window and the event count."""
     first: TapePointer = cast(TapePointer, PyByteArray_AS_STRING(records))
-    epoch: int64_t = wall(0)
     run_indexes: dict[int, int] = {}
     last_at: int64_t = -epoch
     last_call: uint64_t = 0

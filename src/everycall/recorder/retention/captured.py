@@ -4,6 +4,7 @@
 from __future__ import annotations
 
 import cython
+from cython.cimports.everycall.recorder.faults import report
 from cython.cimports.everycall.recorder.issues import count_issue
 from cython.cimports.everycall.recorder.runs import LOST, NOT_CAPTURED, Run, Value, absent, session
 from cython.cimports.libc.stdint import int64_t
@@ -28,32 +29,33 @@ def use(chosen: Capturer | None) -> None:
 
 
 @cython.cfunc
-def refusal(run: Run, of_failure: cython.bint) -> Value:
+def take(run: Run, of_failure: cython.bint, method: str, first: object, second: object) -> Value:
     if capturer is None:
         return NOT_CAPTURED
-    if session.queued_bytes < (MOST_QUEUED_BYTES_FOR_FAILURES if of_failure else MOST_QUEUED_BYTES):
-        return None
-    run.values_lost += 1
-    count_issue(run, "value_capture", "values", "queue_full")
-    return LOST
-
-
-@cython.cfunc
-def queued(run: Run, snapshot: object) -> Value:
+    if session.queued_bytes >= (MOST_QUEUED_BYTES_FOR_FAILURES if of_failure else MOST_QUEUED_BYTES):
+        run.values_lost += 1
+        count_issue(run, "value_capture", "values", "queue_full")
+        return LOST
     value: Value = absent("pending")
-    value.snapshot, value.size = snapshot, snapshot.size  # type: ignore[attr-defined]
+    try:
+        value.snapshot = getattr(capturer, method)(first) if second is None else capturer.arguments(first, second)
+    except Exception as error:
+        report(error)
+        run.values_lost += 1
+        return LOST
+    value.size = value.snapshot.size
     session.queued_bytes += value.size
     run.values_kept += 1
     return value
 
 
 def capture_value(run: Run, value: object) -> Value:
-    return refusal(run, False) or queued(run, capturer.value(value))
+    return take(run, False, "value", value, None)
 
 
 def capture_arguments(run: Run, names: tuple[Any, ...], values: list[Any], of_failure: cython.bint) -> Value:
-    return refusal(run, of_failure) or queued(run, capturer.arguments(names, values))
+    return take(run, of_failure, "arguments", names, values)
 
 
 def capture_error(run: Run, error: BaseException) -> Value:
-    return refusal(run, True) or queued(run, capturer.error(error))
+    return take(run, True, "error", error, None)

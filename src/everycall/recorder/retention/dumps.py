@@ -7,7 +7,7 @@ import cython
 from cython import NULL
 from cython.cimports.everycall.recorder.issues import count_issue
 from cython.cimports.everycall.recorder.monitor.calls import table
-from cython.cimports.everycall.recorder.monitor.clock import now
+from cython.cimports.everycall.recorder.monitor.clock import now, wall
 from cython.cimports.everycall.recorder.monitor.structs import CallPointer, NodePointer
 from cython.cimports.everycall.recorder.monitor.tape import ring
 from cython.cimports.everycall.recorder.runs import Batch, Record, Run, session
@@ -37,6 +37,7 @@ class Dump(Record):  # type: ignore[misc]
     trigger: str
     node: NodePointer
     call: uint64_t
+    taken: int64_t
     records: object
     from_the_start: cython.bint
     incomplete_reasons: list[str]
@@ -46,7 +47,7 @@ class Dump(Record):  # type: ignore[misc]
         global unsaved_bytes
         table.last_id += 1
         self.run, self.id, self.source, self.trigger = run, f"d{session.id}-{table.last_id}", source, trigger
-        self.records, self.incomplete_reasons = records, []
+        self.records, self.incomplete_reasons, self.taken = records, [], now()
         unsaved_bytes += len(records)
         self.settle()
 
@@ -59,7 +60,10 @@ class Dump(Record):  # type: ignore[misc]
     def prepare(self, batch: Batch) -> None:
         from everycall.evidence.tape import Tape
 
-        run_ids, started_at, ended_at, events = to_stored_form(self.records)  # type: ignore[arg-type]
+        # The pieces of the raw stream share one reading of the wall clock, so durations across them are exact.
+        epoch = session.main.started_at - session.main.born if self.source == "raw" else wall(0)
+        run_ids, started_at, ended_at, events = to_stored_form(self.records, epoch)  # type: ignore[arg-type]
+        ended_at = max(ended_at, epoch + self.taken)
         try:
             batch.spool.save_dump(self.id, Tape(run_ids, self.records))  # type: ignore[arg-type]
         except OSError:

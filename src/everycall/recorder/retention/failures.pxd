@@ -26,7 +26,7 @@ cdef class Failure:
     cdef Node *node
     cdef void *error
     cdef void *code
-    cdef uint64_t run_number, call, parent_call, anchor, thread, host
+    cdef uint64_t run_number, call, parent_call, anchor, thread
     cdef int64_t born, ended, duration
     cdef Held held
 

@@ -100,6 +100,7 @@ def note_for(frame_object: object, error: object) -> Failure:
 def identify(call: CallPointer, error: object) -> Thrown:
     """The identity from a call that the exception has ended before, or else a new one."""
     trace = TRACEBACK(error)
+    own: FramePointer = call.frame if call.frame or trace is None else frame_of(trace.tb_frame)
     offset: cython.int = -1
     sightings: cython.int = 0
     earlier: Failure
@@ -107,8 +108,8 @@ def identify(call: CallPointer, error: object) -> Thrown:
         frame_object = trace.tb_frame
         frame: FramePointer = frame_of(frame_object)
         earlier = note_for(frame_object, error)
-        # A note under the call's own frame is of an older frame at that address, unless its own block left it.
-        if earlier is not None and (frame != call.frame or earlier.host == call.id):
+        # Under the call's own frame, a note from before the call began is of an older frame at that address.
+        if earlier is not None and (frame != own or earlier.ended >= call.born):
             return earlier.thrown
         if frame == call.frame:
             offset = trace.tb_lasti
@@ -144,8 +145,8 @@ def call_failed(call: CallPointer, error: BaseException, at: int64_t) -> None:
         begin_at(failure.thrown, failure)
 
     frame: FramePointer = call.frame
-    if not frame and (trace := TRACEBACK(error)) is not None:  # a block's root leaves its note with its host
-        frame, failure.host = frame_of(trace.tb_frame), call.parent_id
+    if not frame and call.parent and (trace := TRACEBACK(error)) is not None:
+        frame = frame_of(trace.tb_frame)  # a block's root leaves its note for the call that holds the block
     if frame and frame.frame_object:
         if len(notes) >= NOTES_IN_A_GENERATION:
             notes, older_notes = {}, notes
@@ -162,6 +163,9 @@ def call_failed(call: CallPointer, error: BaseException, at: int64_t) -> None:
     failure.kept = keep(call, "error")
     failure.kept.end(ERRORED, at, call.total)
     attach_error(failure, error)
+    if call.id == failure.kept.run.root_call:  # a synthetic root is in no traceback for `promote` to find
+        failure.kept.add_reason("promotion")
+        failure.thrown.fatal = True
 
 
 @cython.cfunc
