@@ -5,7 +5,7 @@ from typing import TYPE_CHECKING
 from sqlglot import exp
 
 from everycall.sql.dialect import function_name
-from everycall.sql.values.terms import Scalar, Term, Value, guarded, is_json_cast, marked
+from everycall.sql.values.terms import Scalar, Term, guarded, is_json_cast, marked
 
 if TYPE_CHECKING:
     from everycall.sql.values.expressions import Expressions
@@ -13,15 +13,14 @@ if TYPE_CHECKING:
 
 def choose(expressions: "Expressions", node: exp.Expr, searching: bool) -> Term:
     test_nodes, result_nodes = _branches(node.copy())
+    if not any(expressions.is_value(each) or is_json_cast(each) for each in result_nodes):
+        tests = [expressions.condition(test) for test in test_nodes]
+        return _case(tests, [expressions.scalar(result, searching=searching) for result in result_nodes])
+    values = [expressions.value(result) for result in result_nodes]
+    if isinstance(node, exp.Coalesce):
+        # A marker is not NULL, so it is chosen like any other value.
+        return marked(Scalar(f"coalesce({', '.join(value.json for value in values)})"), values)
     tests = [expressions.condition(test) for test in test_nodes]
-    results = [expressions.term(result, searching) for result in result_nodes]
-    scalars = [result for result in results if isinstance(result, Scalar)]
-    if len(scalars) == len(results) and not any(map(is_json_cast, result_nodes)):
-        return _case(tests, scalars)
-    values = [
-        result if isinstance(result, Value) else expressions.value(result_node)
-        for result, result_node in zip(results, result_nodes, strict=True)
-    ]
     return marked(_case(tests, [Scalar(value.json) for value in values]), values)
 
 

@@ -41,6 +41,7 @@ ARITHMETIC = (
 SEARCHES = (exp.Like, exp.ILike, exp.SimilarTo, exp.RegexpLike, exp.RegexpILike, exp.StrPosition)
 TEXT_EDITS = (exp.DPipe, exp.Substring, exp.Trim, exp.RegexpReplace)
 CONTAINERS = (exp.Tuple, exp.Array, exp.Lambda, exp.Any, exp.All, exp.Explode, exp.Unnest, exp.Dot, exp.PropertyEQ)
+LONGEST_EXPRESSION = 500_000
 BUILDERS = ("list_value", "row", "struct_pack", "to_json", "unnest")
 
 
@@ -53,6 +54,7 @@ class Expressions:
         self.grouped = False
         self._plan = plan
         self._planned: dict[str, Shape] = {}
+        self._compiled: dict[tuple[str, bool, bool], Term] = {}
 
     def subquery(self, query: exp.Expr) -> Shape:
         """Planning loads values and counts them, so a subquery that is compiled twice is planned once."""
@@ -62,8 +64,17 @@ class Expressions:
         return self._planned[text]
 
     def term(self, node: exp.Expr, searching: bool = False) -> Term:
+        text = for_engine(node)
         if self.is_plain(node):
-            return Scalar(for_engine(node))
+            return Scalar(text)
+        key = text, searching, self.grouped
+        if key not in self._compiled:
+            term = self._compiled[key] = self._compile(node, searching)
+            if len(term.json if isinstance(term, Value) else term.sql) > LONGEST_EXPRESSION:
+                raise refusal("An expression over values is too large or too deeply nested", "Split it with CTEs.")
+        return self._compiled[key]
+
+    def _compile(self, node: exp.Expr, searching: bool) -> Term:
         match node:
             case exp.Column():
                 table = self.scope.table_of(node)
