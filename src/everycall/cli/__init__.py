@@ -15,6 +15,8 @@ COMMANDS = {
     "query": "answer a SQL query",
     "dump": "ask live processes to save their tape now",
     "verify": "check every file of the store",
+    "gc": "apply retention now, and keep each value once",
+    "erase": "erase the runs of a tenant, a subject or a condition",
 }
 INTERRUPTED = 128 + signal.SIGINT
 

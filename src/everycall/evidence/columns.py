@@ -32,6 +32,26 @@ def encode_columns(columns: Columns) -> bytes:
     )
 
 
+def storable(facts: Facts) -> Facts:
+    """The facts with what msgpack refuses put right: lone surrogates escaped, and integers kept within 64 bits."""
+    return {
+        table: [table(*map(_storable, msgspec.structs.astuple(row))) for row in rows] for table, rows in facts.items()
+    }
+
+
+def _storable(value: object) -> object:
+    match value:
+        case str():
+            return value.encode(errors="backslashreplace").decode()
+        case int():
+            return max(-(1 << 63), min(value, (1 << 63) - 1))
+        case list():
+            return list(map(_storable, value))
+        case dict():
+            return {_storable(key): _storable(item) for key, item in value.items()}
+    return value
+
+
 def _encode(tables: dict[type[Fact], Iterable[Sequence[Any]]]) -> bytes:
     batch = []
     for table, columns in tables.items():

@@ -2,9 +2,13 @@
 
 import struct
 import zlib
-from collections.abc import Buffer, Iterable, Iterator
+from collections.abc import Iterable, Iterator
+from typing import TYPE_CHECKING
 
 from everycall.errors import EverycallError
+
+if TYPE_CHECKING:
+    from mmap import mmap
 
 FORMAT = 1
 
@@ -48,7 +52,7 @@ class Reader:
     `data` is bytes or a memory map. A file that is still `growing` may end in part of a frame; any other ends in END.
     """
 
-    def __init__(self, data: Buffer, *, growing: bool = False) -> None:
+    def __init__(self, data: "bytes | mmap", *, growing: bool = False) -> None:
         self.problems: list[str] = []
         self._data = data
         self._view = memoryview(data)
@@ -102,7 +106,7 @@ class Reader:
         return len(head) == _HEAD.size and zlib.crc32(head[:-4], offset) == int.from_bytes(head[-4:], "little")
 
     def _next_frame(self, offset: int) -> int:
-        while (offset := self._data.find(_MARK, offset + 1)) >= 0:  # type: ignore[attr-defined]
+        while (offset := self._data.find(_MARK, offset + 1)) >= 0:
             if self._starts_frame(offset):
                 return offset
         return len(self._view)

@@ -3,6 +3,7 @@
 A journal begins with all of the process's open facts, so the newest journal alone says what is open.
 """
 
+import time
 from collections.abc import Buffer, Iterable, Iterator
 from operator import attrgetter
 from typing import Any
@@ -10,7 +11,7 @@ from typing import Any
 import msgspec
 
 from everycall.evidence import columns, frames, layout, sealed, tally
-from everycall.evidence.facts import TABLES, Fact, Facts, Run
+from everycall.evidence.facts import TABLES, Fact, Facts, Issue, Run
 
 _KEYS = {table: attrgetter(*table.KEY) for table in TABLES}
 _NOTHING = memoryview(columns.encode_facts({}))
@@ -31,13 +32,13 @@ class Entry(msgspec.Struct, array_like=True):
     at: int
     reaches_back_to: int  # the start of the oldest content generation that its settled facts name
     settled: memoryview | None
-    dictionary: memoryview | None
     open: memoryview | None
-    replaces_open: bool
-    closed: list[tuple[int, Any]]  # the table number and key of each open fact that it ends
-    content: list[tuple[memoryview, memoryview]]
-    holds_feedback: bool
-    holds_refused: bool
+    dictionary: memoryview | None = None
+    replaces_open: bool = False
+    closed: list[tuple[int, Any]] = []  # the table number and key of each open fact that it ends
+    content: list[tuple[memoryview, memoryview]] = []
+    holds_feedback: bool = False
+    holds_refused: bool = False  # content whose facts were refused, because their run is erased
 
 
 _decode_entry = msgspec.msgpack.Decoder(Entry).decode
@@ -46,8 +47,9 @@ _decode_entry = msgspec.msgpack.Decoder(Entry).decode
 class OpenFacts:
     """The newest version of every fact that is not settled yet."""
 
-    def __init__(self) -> None:
+    def __init__(self, facts: Facts | None = None) -> None:
         self._tables: dict[type[Fact], dict[Any, Fact]] = {}
+        self.update(facts or {})
 
     def update(self, facts: Facts) -> None:
         for table, rows in facts.items():
@@ -73,6 +75,15 @@ class OpenFacts:
         return {table: list(held.values()) for table, held in self._tables.items() if held}
 
 
+def damage_issue(sessions: list[str], kind: str) -> Facts:
+    """A file that is rewritten from a damaged one reads as intact, so the loss is put on record."""
+    now = time.time_ns()
+    reason = f"part of a {kind} could not be read"
+    return {
+        Issue: [Issue(session, None, "retention", "damaged_file", reason, 1, now, now) for session in sessions or [""]]
+    }
+
+
 def read_start(reader: frames.Reader) -> Start:
     """A damaged header reads as the one that promises least."""
     for tag, payload in reader:
@@ -94,6 +105,10 @@ class Journal:
 
     def settled(self) -> list[Buffer]:
         return [entry.settled for entry in self.entries if entry.settled is not None]
+
+    def current(self) -> list[Buffer]:
+        """Its settled facts and, if it is its process's newest, those that are open."""
+        return [*self.settled(), columns.encode_facts(self.open())]
 
     def dictionary(self) -> list[Buffer]:
         return [entry.dictionary for entry in self.entries if entry.dictionary is not None]
@@ -118,8 +133,8 @@ class Journal:
             sizes[layout.path(directory, name).rpartition("/")[0]] = len(data)
         for folder in sizes:
             layout.sync(folder)
-        layout.remove(layout.path(directory, self.name))
         tally.add(directory, sum(sizes.values()))
+        layout.remove(layout.path(directory, self.name))
 
     def _sealed_files(self, also: Facts, checkpoint: Facts | None) -> Iterator[tuple[str, bytes]]:
         stem, start = layout.stem(self.name), self.start
@@ -133,7 +148,8 @@ class Journal:
             revision = columns.decode(dictionary, fields=["revision_id"]).popitem()[1]["revision_id"][0]
             yield f"{revision}.{stem}.dictionary", sealed.encode_segment(header, dictionary)
         # The segment goes last, so that what its facts name is there before it.
-        settled = [*self.settled(), columns.encode_facts(also)] if also else self.settled()
+        added = also, damage_issue([self.session], "journal") if self.problems else {}
+        settled = self.settled() + [columns.encode_facts(facts) for facts in added if facts]
         if settled or checkpoint:
             oldest = min((entry.reaches_back_to for entry in self.entries), default=0)
             header.first_at = 0 if any(table.VALUES for table in also) else oldest

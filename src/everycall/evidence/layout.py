@@ -6,6 +6,7 @@ LIVE, SEGMENTS, PACKS, DICTIONARY, DUMPS = "live", "segments", "packs", "diction
 ERASURES, EXPORTS, STAGING, TRASH, INDEX = "erasures", "exports", "staging", "trash", "index"
 LEDGER, SIGNALS, TALLY, SCHEDULE, INVENTORY = "ledger", "signals", "tally", "schedule", "inventory"
 UPKEEP_LOCK, READERS_LOCK = "upkeep.lock", "readers.lock"
+_ALWAYS = (UPKEEP_LOCK, READERS_LOCK, SEGMENTS, PACKS, DICTIONARY, DUMPS, LIVE)
 
 # A file's name is unique in the store, and its ending tells its folder.
 _FOLDERS = {
@@ -58,29 +59,21 @@ def origin(name: str) -> tuple[str, int]:
 
 def create(directory: str) -> None:
     """Make the store, or finish making it."""
-    if os.path.isdir(f"{directory}/{LIVE}"):
+    if set(_ALWAYS) <= set(os.listdir(directory) if os.path.isdir(directory) else ()):
         return
     os.makedirs(directory, 0o700, exist_ok=True)
     # A folder that holds other things, such as the project's root, is not ours to lock up or hide from git.
-    if set(os.listdir(directory)) <= {
-        ".gitignore",
-        SEGMENTS,
-        PACKS,
-        DICTIONARY,
-        DUMPS,
-        LIVE,
-        UPKEEP_LOCK,
-        READERS_LOCK,
-    }:
+    if set(os.listdir(directory)) <= {".gitignore", *_ALWAYS}:
         if os.stat(directory).st_uid == os.geteuid():
             os.chmod(directory, 0o700)
         with open(f"{directory}/.gitignore", "a", opener=private) as ignore:
             if not ignore.tell():
                 ignore.write("*\n")
-    for lock in (UPKEEP_LOCK, READERS_LOCK):
-        os.close(private(f"{directory}/{lock}", os.O_CREAT))
-    for folder in (SEGMENTS, PACKS, DICTIONARY, DUMPS, LIVE):
-        os.makedirs(f"{directory}/{folder}", 0o700, exist_ok=True)
+    for name in _ALWAYS:
+        if name.endswith(".lock"):
+            os.close(private(f"{directory}/{name}", os.O_CREAT))
+        else:
+            os.makedirs(f"{directory}/{name}", 0o700, exist_ok=True)
 
 
 def private(file: str, flags: int) -> int:

@@ -1,17 +1,17 @@
 """What all processes have added to the store since upkeep last measured it, so that upkeep need not look."""
 
-import os
 from array import array
 
 from everycall.evidence import layout
 
 
 def add(directory: str, size: int) -> None:
-    descriptor = layout.private(f"{directory}/{layout.TALLY}", os.O_WRONLY | os.O_APPEND | os.O_CREAT)
+    """An addition that cannot be noted is found when upkeep next measures."""
     try:
-        os.write(descriptor, array("I", [size]))
-    finally:
-        os.close(descriptor)
+        with open(f"{directory}/{layout.TALLY}", "ab", buffering=0, opener=layout.private) as file:
+            file.write(array("I", [size]))
+    except OSError:
+        pass
 
 
 def read(directory: str) -> array[int]:

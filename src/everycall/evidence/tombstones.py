@@ -18,7 +18,10 @@ class Tombstone(msgspec.Struct):
     by: str  # tenant, subject or condition
     tag: bytes | None  # the digest of the tenant or subject
     run_ids: list[str]
-    untagged_runs: int = 0
+    untagged_runs: int
+    selected_at: int
+    signal: int = 0  # what a process must have heeded; 0 until it is sent
+    packs_marked: bool = False
 
 
 class Erasure(msgspec.Struct):
@@ -30,7 +33,7 @@ class Erasure(msgspec.Struct):
     by: str
     runs: int
     untagged_runs: int
-    exports: list[str]
+    export_times: list[int]
     run_digests: bytes
 
 
@@ -40,23 +43,24 @@ def digest(text: str) -> bytes:
     return blake2b(text.encode(errors="surrogatepass"), digest_size=DIGEST_BYTES).digest()
 
 
-def pending(directory: str) -> list[Tombstone]:
-    return sorted(_read(directory, "tombstone", Tombstone), key=lambda tombstone: tombstone.requested_at)
+def pending(directory: str, *, strict: bool = True) -> list[Tombstone]:
+    """A writer is not `strict`: it goes on recording past a tombstone that cannot be read."""
+    return sorted(_read(directory, "tombstone", Tombstone, strict), key=lambda tombstone: tombstone.requested_at)
 
 
 def finished(directory: str) -> list[Erasure]:
-    return sorted(_read(directory, "erasure", Erasure), key=lambda erasure: erasure.requested_at)
+    return sorted(_read(directory, "erasure", Erasure, False), key=lambda erasure: erasure.requested_at)
 
 
-def denied_runs(directory: str) -> frozenset[str]:
+def denied_runs(directory: str, *, strict: bool = True) -> frozenset[str]:
     """The runs of every erasure that is under way."""
-    return frozenset(run_id for tombstone in pending(directory) for run_id in tombstone.run_ids)
+    return frozenset(run_id for tombstone in pending(directory, strict=strict) for run_id in tombstone.run_ids)
 
 
 def erased_among(directory: str, run_ids: set[str]) -> set[str]:
     """Those of `run_ids` that were ever erased."""
     # Tombstones go first, because a record is written before its tombstone is removed.
-    erased = run_ids & denied_runs(directory)
+    erased = run_ids & denied_runs(directory, strict=False)
     for erasure in finished(directory):
         erased.update(run_id for run_id in run_ids if digest(run_id) in erasure.run_digests)
     return erased
@@ -79,7 +83,7 @@ def without_runs(tape: Tape, run_ids: Container[str]) -> Tape:
     return Tape([tape.run_ids[place] for place in kept], records.tobytes())
 
 
-def _read[D: msgspec.Struct](directory: str, kind: str, shape: type[D]) -> Iterator[D]:
+def _read[D: msgspec.Struct](directory: str, kind: str, shape: type[D], strict: bool) -> Iterator[D]:
     for name in layout.names(directory, layout.ERASURES):
         if layout.kind(name) == kind:
             try:
@@ -88,7 +92,7 @@ def _read[D: msgspec.Struct](directory: str, kind: str, shape: type[D]) -> Itera
                 continue
             if document is not None:
                 yield document
-            elif kind == "tombstone":
+            elif strict:
                 raise StoreError(
                     f"{layout.path(directory, name)} is damaged, so the runs that were being erased cannot be hidden. "
                     "Delete that file and run the same `everycall erase` again."

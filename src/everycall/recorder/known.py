@@ -1,11 +1,13 @@
 """Which dictionary facts of a revision are in the store already."""
 
+import os
+
 from everycall.evidence import columns, frames, layout, locks, sealed
-from everycall.evidence.facts import CallSite, Fact, Facts, Function, Path, Revision
+from everycall.evidence.facts import DICTIONARY, Fact, Facts, Revision
 
 # Past this much, a repeat in the store is cheaper than the memory.
 _MOST_BYTES = 2 << 20
-_ID_FIELDS = {table: table.KEY[-1] for table in (Revision, Function, CallSite, Path)}
+_ID_FIELDS = {table: table.KEY[-1] for table in DICTIONARY}
 
 
 class KnownIds:
@@ -15,7 +17,7 @@ class KnownIds:
         self._room = _MOST_BYTES
         # Upkeep drops a dictionary that no run and no journal needs. Our journal exists by now, so only an upkeep
         # that is under way could do so behind our back, and then nothing is taken as known.
-        if lock := locks.acquire(f"{directory}/{layout.UPKEEP_LOCK}", shared=True):
+        if os.path.exists(file := f"{directory}/{layout.UPKEEP_LOCK}") and (lock := locks.acquire(file, shared=True)):
             with lock:
                 for name in layout.names(directory, layout.DICTIONARY):
                     if name.startswith(f"{revision_id}."):

@@ -1,18 +1,17 @@
 """One process's way into the store: it appends to a journal and seals it. Only the writer's thread uses it."""
 
-import errno
 import os
 import time
 from operator import attrgetter
 from typing import TYPE_CHECKING, Any
-
-import msgspec
 
 from everycall.evidence import columns, frames, layout, locks, sealed, signals, tally, tombstones
 from everycall.evidence.facts import DICTIONARY, Fact, Facts, Feedback, Revision
 from everycall.evidence.journal import Entry, Journal, OpenFacts, Start
 from everycall.evidence.tape import Tape
 from everycall.recorder.known import KnownIds
+from everycall.recorder.spool_denial import Denial
+from everycall.recorder.spool_journal import JournalFile
 
 if TYPE_CHECKING:
     from everycall.settings import Settings
@@ -22,10 +21,10 @@ JOURNAL_BYTES = 2 << 20
 JOURNAL_AGE = 300 * SECOND
 JOURNAL_AGE_WHEN_UPLOADING = SECOND
 GENERATION_BYTES = 64 << 20
-SMALLEST_SHARE = 4 << 10
 GENERATION_NODES = 100_000
 GENERATION_AGE = 3600 * SECOND
 GENERATION_AGE_WITH_REFUSED_CONTENT = 60 * SECOND
+SMALLEST_SHARE = 4 << 10
 RETRY_AFTER = SECOND
 
 _generation_of = attrgetter("generation")
@@ -38,31 +37,27 @@ class Spool:
     """
 
     def __init__(self, settings: "Settings", session_id: str, revision_id: str, *, uploading: bool = False) -> None:
-        self.generation = 0
         self._directory = settings.store
         self._session = session_id
         self._revision = revision_id
         self._uploading = uploading
         self._budget = settings.max_store_size
-        ages = [settings.keep_content, *settings.keep_content_by_tenant.values()]
-        self._generation_age = min(
-            [GENERATION_AGE, *(max(SECOND, age * SECOND // 4) for age in ages if age is not None)]
-        )
-        self._journal_age = JOURNAL_AGE_WHEN_UPLOADING if self._uploading else JOURNAL_AGE
+        # Upkeep cannot touch a journal or the current generation, so neither lasts long beside what expires.
+        ages = [settings.keep_content, settings.keep_structure, *settings.keep_content_by_tenant.values()]
+        quarters = [max(SECOND, int(age * SECOND / 4)) for age in ages if age is not None]
+        self._generation_age = min([GENERATION_AGE, *quarters])
+        self._journal_age = min(JOURNAL_AGE_WHEN_UPLOADING if uploading else JOURNAL_AGE, self._generation_age)
 
-        self._clock = 0
-        self._generation_starts = [self._now()]
-        self._content_bytes = self._content_nodes = 0
+        self._clock = self._retry_at = 0
+        self._generation_starts: list[int] = []
+        self._start_generation()
         self._open = OpenFacts()
         self._unwritten_dictionary: Facts = {}
-        self._denied: set[str] = set()
+        self._denial = Denial(self._directory, session_id)
         self._unsealed: list[str] = []
-        self._sequence = self._retry_at = 0
-        self._descriptor: int | None = None
-        self._behind = self._generation_spoilt = self._dump_wanted = self._erasure_wanted = self._detached = False
-        self._holds_refused = False
+        self._behind = self._detached = self._forsaken = self._dump_wanted = self._erasure_wanted = False
         self._signals_read = signals.length(self._directory)
-        self._attach()
+        self._attach(0)
 
     def knows(self, table: type[Fact], identifier: object) -> bool:
         """Whether the revision's dictionary holds this id. It may wrongly say no."""
@@ -74,56 +69,43 @@ class Spool:
         After an OSError the settled facts and the nodes are not in the store, and the next `tick` starts a
         generation. Changes to open facts, and dictionary facts, are kept and go out with the next flush.
         """
-        settled = {table: rows for table, rows in settled.items() if rows}
-        self._note_dictionary({table: settled.pop(table) for table in DICTIONARY if table in settled})
-        settled, open, refused = self._without_erased(settled, open)
-        self._open.update(open)
-        closed = self._open.settle(settled)
-        entry = self._entry(settled, self._open.facts() if self._behind else open, replaces_open=self._behind)
-        entry.closed, entry.content = closed, sealed.chunks(nodes)
-        entry.holds_refused = refused and bool(nodes)
-        entry.dictionary = _batch(self._unwritten_dictionary)
-        self._holds_refused |= entry.holds_refused
         try:
-            self._write(msgspec.msgpack.encode(entry))
-        except OSError:
+            entry = self._take_in(settled, open)
+        except (UnicodeEncodeError, OverflowError):
+            entry = self._take_in(columns.storable(settled), columns.storable(open))
+        entry.content = sealed.chunks(nodes)
+        entry.holds_refused &= bool(nodes)
+        try:
+            self._journal.append(entry)
+        except OSError as error:
             self._behind = True
+            self._detached |= isinstance(error, FileNotFoundError)
             self._generation_spoilt |= bool(nodes)
             raise
         self._behind = False
         self._unwritten_dictionary = {}
+        self._holds_refused |= entry.holds_refused
         self._content_nodes += len(nodes)
         self._content_bytes += sum(len(body) for _, body in entry.content)
 
     def save_dump(self, dump_id: str, tape: Tape) -> None:
         now = self._now()
-        header = sealed.Header([self._session], now, now, now, self._sequence)
-        data = sealed.encode_dump(header, tombstones.without_runs(tape, self._denied))
+        header = sealed.Header([self._session], now, now, now, self._journal.sequence)
+        data = sealed.encode_dump(header, tombstones.without_runs(tape, self._denial.run_ids))
         layout.publish(self._directory, f"{dump_id}.dump", data, self._session)
         tally.add(self._directory, len(data))
 
     def tick(self) -> bool:
         """Seal the journal if that is due, and say whether it was sealed. What the disk refuses is tried again."""
         now = self._now()
-        if now < self._retry_at:
-            return False
         try:
-            if self._detached:
-                self._reattach()
-            self._read_signals()
-            if self._erasure_wanted:
-                self._deny(tombstones.denied_runs(self._directory))
-            if self._generation_is_over(now) or self._journal_is_over(now):
-                self._rotate(new_generation=self._generation_is_over(now))
-            elif self._behind:
-                self.append({}, {}, [])
-            return self._seal(self._open.facts() if self._uploading and self._unsealed else None)
+            return not self._forsaken and now >= self._retry_at and self._tick(now)
         except OSError as error:
             self._detached |= isinstance(error, FileNotFoundError)
             self._retry_at = now + RETRY_AFTER
             return False
         finally:
-            # A full disk must not leave later values resting on nodes that it refused.
+            # Even on a full disk, later values must not rest on nodes that it refused.
             if self._generation_spoilt:
                 self._start_generation()
 
@@ -135,19 +117,19 @@ class Spool:
 
     def sync(self) -> None:
         """Make all that was appended survive a power cut."""
-        for name in (*self._unsealed, self._name):
+        for name in (*self._unsealed, self._journal.name):
             layout.sync(layout.path(self._directory, name))
         layout.sync(f"{self._directory}/{layout.LIVE}")
 
     def close(self) -> None:
         """Seal everything, settling what is still open as it stands. What the disk refuses is left for upkeep."""
-        if self._descriptor is None:
+        if self._forsaken:
             return
         try:
             if self._behind:
                 self.append({}, {}, [])
             self._seal(None)
-            self._read_journal(self._name).seal(self._directory, also=self._open.facts())
+            self._read(self._journal.name).seal(self._directory, also=self._open.facts())
             layout.remove(layout.path(self._directory, f"{self._session}.lock"))
         except OSError:
             pass
@@ -156,39 +138,61 @@ class Spool:
 
     def forsake(self) -> None:
         """Let go of the store and write nothing. In a forked child, the parent keeps its lock."""
-        self._close_journal()
+        self._forsaken = True
+        self._journal.close()
         self._lock.release()
 
-    def _attach(self) -> None:
+    def _attach(self, sequence: int) -> None:
         layout.create(self._directory)
-        ledger = f"{self._directory}/{layout.LEDGER}"
-        if os.path.exists(ledger):
+        if os.path.exists(ledger := f"{self._directory}/{layout.LEDGER}"):
             frames.Reader(layout.read(ledger))  # refuses a newer format
         lock = locks.acquire(layout.path(self._directory, f"{self._session}.lock"), wait=1)
         if lock is None:
             raise frames.StoreError(f"Another process is recording as {self._session}. Start this one again.")
-        self._lock = lock
         try:
-            self._begin_journal()
-            self._known = KnownIds(self._directory, self._revision)
+            self._journal = self._begin_journal(sequence)
         except BaseException:
-            self.forsake()
+            lock.release()
             raise
+        self._lock = lock
+        self._known = KnownIds(self._directory, self._revision)
 
     def _reattach(self) -> None:
         """Carry on after the store was deleted, or the program closed our descriptors."""
-        self.forsake()
+        self._journal.close()
+        self._lock.release()
         self._start_generation()
-        self._unsealed = [
-            name for name in (*self._unsealed, self._name) if os.path.exists(layout.path(self._directory, name))
-        ]
+        name, known = self._journal.name, self._known
+        if os.path.exists(layout.path(self._directory, f"{layout.stem(name)}.segment")):
+            self._open = OpenFacts()  # Upkeep took the process for dead, and settled them.
+        journals = dict.fromkeys((*self._unsealed, name))
+        self._unsealed = [name for name in journals if os.path.exists(layout.path(self._directory, name))]
         self._signals_read = min(self._signals_read, signals.length(self._directory))
-        known = self._known
-        self._attach()
+        self._attach(self._journal.sequence + 1)
         if not self._known.has(Revision, self._revision):
             self._note_dictionary(known.facts())
             self._behind = True
         self._detached = False
+
+    def _now(self) -> int:
+        """Files are related by their times, so these never repeat or go back."""
+        self._clock = max(self._clock + 1, time.time_ns())
+        return self._clock
+
+    def _take_in(self, settled: Facts, open: Facts) -> Entry:
+        """Apply a flush to what is held in memory, and return its entry. Whatever can fail to encode comes first."""
+        dictionary = {table: rows for table, rows in settled.items() if rows and table in DICTIONARY}
+        offered = {table: rows for table, rows in settled.items() if rows and table not in DICTIONARY}, open
+        settled, open = map(self._denial.allowed, offered)
+        entry = self._entry(settled, open)
+        self._note_dictionary(dictionary)
+        self._open.update(open)
+        entry.closed = self._open.settle(settled)
+        entry.dictionary = _batch(self._unwritten_dictionary)
+        entry.holds_refused = settled is not offered[0] or open is not offered[1]
+        if self._behind:
+            entry.open, entry.replaces_open = _batch(self._open.facts()), True
+        return entry
 
     def _note_dictionary(self, facts: Facts) -> None:
         if facts:
@@ -196,68 +200,48 @@ class Spool:
         for table, rows in facts.items():
             self._unwritten_dictionary.setdefault(table, []).extend(rows)
 
-    def _now(self) -> int:
-        """Files are related by their times, so these never repeat or go back."""
-        self._clock = max(self._clock + 1, time.time_ns())
-        return self._clock
-
-    def _entry(self, settled: Facts, open: Facts, *, replaces_open: bool) -> Entry:
-        valued = [rows for table, rows in settled.items() if table.VALUES]
-        oldest = min([self.generation, *(min(map(_generation_of, rows)) for rows in valued)]) if self.generation else 0
+    def _entry(self, settled: Facts, open: Facts) -> Entry:
+        oldest = self.generation
+        for table, rows in settled.items():
+            if oldest and table.VALUES:
+                oldest = min(oldest, *set(map(_generation_of, rows)))
         since = self._generation_starts[oldest]
-        return Entry(
-            self._now(), since, _batch(settled), None, _batch(open), replaces_open, [], [], Feedback in settled, False
-        )
+        return Entry(self._now(), since, _batch(settled), _batch(open), holds_feedback=Feedback in settled)
 
-    def _write(self, payload: bytes) -> None:
-        descriptor = self._descriptor
-        if descriptor is None or not locks.is_open(descriptor, self._identity, linked=True):
-            self._detached = True
-            raise OSError(errno.ESTALE, "The journal was deleted or closed", self._directory)
-        data = frames.frame(frames.ENTRY, payload, self._size)
-        try:
-            layout.write_at(descriptor, data, self._size)
-        except OSError:
-            os.ftruncate(descriptor, self._size)
-            raise
-        self._size += len(data)
+    def _tick(self, now: int) -> bool:
+        if self._detached:
+            self._reattach()
+        self._read_signals()
+        if self._erasure_wanted:
+            self._denial.refresh()
+            self._open = OpenFacts(self._denial.allowed(self._open.facts()))
+        if self._generation_is_over(now):
+            self._start_generation()
+        if self._journal_is_over(now):
+            previous, self._journal = self._journal, self._begin_journal(self._journal.sequence + 1)
+            previous.close()
+            self._unsealed.append(previous.name)
+            self._erasure_wanted = False
+        if self._behind:
+            self.append({}, {}, [])
+        return self._seal(self._open.facts() if self._uploading and self._unsealed else None)
 
-    def _begin_journal(self) -> None:
-        self._share_budget()
-        start = Start(self._revision, self._generation_starts[-1], self._now(), self._signals_read)
-        entry = self._entry({}, self._open.facts(), replaces_open=True)
-        data = frames.assemble(
-            zip((frames.HEADER, frames.ENTRY), map(msgspec.msgpack.encode, (start, entry)), strict=True)
-        )
-        name = f"{self._session}.{self._sequence}.journal"
-        layout.publish(self._directory, name, data, self._session, durable=False)
-        try:
-            descriptor = os.open(layout.path(self._directory, name), os.O_WRONLY)
-        except OSError:
-            layout.remove(layout.path(self._directory, name))
-            raise
-        self._close_journal()
-        self._descriptor, self._identity = descriptor, os.fstat(descriptor)
-        self._name, self._start = name, start
-        self._size = self._starting_size = len(data)
-        self._sequence += 1
-
-    def _share_budget(self) -> None:
-        """Upkeep cannot touch journals or current generations, so those of all processes stay small beside the budget."""
+    def _begin_journal(self, sequence: int) -> JournalFile:
+        # The journals and current generations of all processes together stay small beside the budget.
         share = self._budget // max(2, len(layout.journal_names(self._directory)))
         self._journal_bytes = max(SMALLEST_SHARE, min(JOURNAL_BYTES, share // 32))
         self._generation_bytes = max(SMALLEST_SHARE, min(GENERATION_BYTES, share // 4))
-
-    def _close_journal(self) -> None:
-        descriptor, self._descriptor = self._descriptor, None
-        if descriptor is not None and locks.is_open(descriptor, self._identity):
-            os.close(descriptor)
+        start = Start(self._revision, self._generation_starts[-1], self._now(), self._signals_read)
+        return JournalFile(self._directory, self._session, sequence, start, self._entry({}, self._open.facts()))
 
     def _journal_is_over(self, now: int) -> bool:
-        # The next journal repeats the open facts, so a large set of them has to be outgrown first.
-        grown = self._size - self._starting_size
-        return grown >= max(self._journal_bytes, self._starting_size) or (
-            grown > 0 and now - self._start.started_at >= self._journal_age
+        journal = self._journal
+        grown = journal.size - journal.starting_size
+        return (
+            journal.start.generation_at != self._generation_starts[-1]
+            # The next journal repeats the open facts, so a large set of them has to be outgrown first.
+            or grown >= max(self._journal_bytes, journal.starting_size)
+            or (grown > 0 and now - journal.start.started_at >= self._journal_age)
         )
 
     def _generation_is_over(self, now: int) -> bool:
@@ -265,7 +249,6 @@ class Spool:
         return (
             self._erasure_wanted
             or self._generation_spoilt
-            or self._start.generation_at != self._generation_starts[-1]
             or self._content_bytes >= self._generation_bytes
             or self._content_nodes >= GENERATION_NODES
             or (self._content_nodes > 0 and age >= self._generation_age)
@@ -273,29 +256,19 @@ class Spool:
         )
 
     def _start_generation(self) -> None:
-        self.generation += 1
+        self.generation = len(self._generation_starts)
         self._generation_starts.append(self._now())
         self._content_bytes = self._content_nodes = 0
         self._generation_spoilt = self._holds_refused = False
 
-    def _rotate(self, *, new_generation: bool) -> None:
-        if new_generation:
-            self._start_generation()
-        previous = self._name
-        self._begin_journal()
-        self._unsealed.append(previous)
-        self._erasure_wanted = False
-
-    def _read_journal(self, name: str) -> Journal:
+    def _read(self, name: str) -> Journal:
         return Journal(name, layout.read(layout.path(self._directory, name)))
 
     def _seal(self, checkpoint: Facts | None) -> bool:
         due = bool(self._unsealed)
         while self._unsealed:
             last = len(self._unsealed) == 1
-            self._read_journal(self._unsealed[0]).seal(
-                self._directory, also={}, checkpoint=checkpoint if last else None
-            )
+            self._read(self._unsealed[0]).seal(self._directory, also={}, checkpoint=checkpoint if last else None)
             del self._unsealed[0]
         return due
 
@@ -304,33 +277,6 @@ class Spool:
         self._signals_read += len(fresh)
         self._dump_wanted |= signals.DUMP in fresh
         self._erasure_wanted |= signals.ERASE in fresh
-
-    def _deny(self, run_ids: frozenset[str]) -> None:
-        self._denied.update(run_id for run_id in run_ids if run_id.endswith(self._session))
-        still_open = _without(self._open.facts(), self._denied)
-        self._open = OpenFacts()
-        self._open.update(still_open)
-
-    def _without_erased(self, settled: Facts, open: Facts) -> tuple[Facts, Facts, bool]:
-        """Both sets less the facts of erased runs, and whether there were any."""
-        denied = self._denied
-        if feedback := settled.get(Feedback):
-            denied = denied | tombstones.erased_among(self._directory, set(map(attrgetter("run_id"), feedback)))
-        if not denied:
-            return settled, open, False
-        allowed = _without(settled, denied), _without(open, denied)
-        return *allowed, _count(*allowed) < _count(settled, open)
-
-
-def _without(facts: Facts, run_ids: set[str]) -> Facts:
-    kept = {
-        table: [row for row in rows if getattr(row, "run_id", None) not in run_ids] for table, rows in facts.items()
-    }
-    return {table: rows for table, rows in kept.items() if rows}
-
-
-def _count(*sets: Facts) -> int:
-    return sum(len(rows) for facts in sets for rows in facts.values())
 
 
 def _batch(facts: Facts) -> Any:

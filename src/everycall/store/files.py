@@ -2,7 +2,7 @@
 
 import mmap
 import os
-from collections.abc import Buffer, Iterator
+from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import NamedTuple
 
@@ -17,7 +17,10 @@ class Damage(NamedTuple):
 
 
 class Files:
-    def __init__(self, directory: str) -> None:
+    """When `strict`, an error from the system is raised: whoever rewrites files must not take it for damage."""
+
+    def __init__(self, directory: str, *, strict: bool = False) -> None:
+        self._strict = strict
         self.directory = directory
         self.damage: list[Damage] = []
         self.damaged: set[str] = set()
@@ -30,18 +33,22 @@ class Files:
     @contextmanager
     def reader(self, name: str) -> Iterator[frames.Reader]:
         """A file that cannot be read at all is damaged, and reads as empty."""
-        data: Buffer = b""
+        data: bytes | mmap.mmap = b""
         try:
             data = self._load(name)
         except FileNotFoundError:
             self.note(name, ["it was removed while it was being read"])
+        except OSError as error:
+            if self._strict:
+                raise
+            self.note(name, [f"it cannot be read: {error.strerror}"])
         reader = frames.Reader(data)
         try:
             yield reader
         finally:
             self.note(name, reader.problems)
 
-    def open(self, name: str) -> int:
+    def _open(self, name: str) -> int:
         # A file moves from staging to its place to the trash, and may do so while we look.
         place = layout.path(self.directory, name)
         for candidate in (place, f"{self.directory}/{layout.STAGING}/{name}", place):
@@ -51,8 +58,8 @@ class Files:
                 continue
         return os.open(f"{self.directory}/{layout.TRASH}/{name}", os.O_RDONLY)
 
-    def _load(self, name: str) -> Buffer:
-        descriptor = self.open(name)
+    def _load(self, name: str) -> bytes | mmap.mmap:
+        descriptor = self._open(name)
         try:
             data = os.read(descriptor, _MAP_ABOVE_BYTES)
             return data if len(data) < _MAP_ABOVE_BYTES else mmap.mmap(descriptor, 0, access=mmap.ACCESS_READ)

@@ -1,15 +1,26 @@
 """Finding content nodes by cid in journals and packs."""
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
+from itertools import chain
 
-from everycall.evidence import sealed
+from everycall.evidence import sealed, values
+from everycall.evidence.columns import Columns
+from everycall.evidence.facts import TABLES
 from everycall.store.files import Files
+
+CID_FIELDS = {f"{role}_cid" for table in TABLES for role in table.VALUES}
 
 # A value is loaded level by level, and its levels mostly share blocks.
 _CACHED_BYTES = 64 << 20
 _BYTES_PER_CACHED_NODE = 150
 # Up to this many prefixes, searching an index's bytes beats hashing its entries.
 _FEW = 8
+
+
+def cids_in(facts: Columns) -> Iterator[bytes]:
+    return filter(
+        None, chain.from_iterable(fields[name] for fields in facts.values() for name in CID_FIELDS & fields.keys())
+    )
 
 
 class Nodes:
@@ -41,6 +52,21 @@ class Nodes:
                 missing -= hits
                 if not missing:
                     return
+
+    def follow(self, cids: set[bytes], between_blocks: Callable[[], object] = tuple) -> int:
+        """Add to `cids` all that they lead to, and return how many of the whole are missing."""
+        level, found = cids, 0
+        while level:
+            below: set[bytes] = set()
+            for nodes in self.find(level):
+                between_blocks()
+                found += len(nodes)
+                for node in nodes.values():
+                    if values.REFERENCE in node:
+                        below.update(values.children(node))
+            level = below - cids
+            cids |= level
+        return len(cids) - found
 
     def _candidates(self, cids: set[bytes]) -> Iterator[dict[bytes, bytes]]:
         prefixes = set(sealed.prefixes(cids))

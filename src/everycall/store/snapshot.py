@@ -97,7 +97,7 @@ class Snapshot:
     def load_nodes(self, cids: Iterable[bytes]) -> dict[bytes, bytes | str]:
         """Each cid's node, or why it is not there: `corrupt`, `expired` or `lost`."""
         wanted = set(cids)
-        found: dict[bytes, bytes | str] = self._nodes.load(wanted)  # type: ignore[assignment]
+        found: dict[bytes, bytes | str] = self.nodes.load(wanted)  # type: ignore[assignment]
         if len(found) < len(wanted):
             found.update(dict.fromkeys(wanted.difference(found), self._reason_for_missing()))
         return found
@@ -150,7 +150,7 @@ class Snapshot:
         return journals
 
     @cached_property
-    def _nodes(self) -> Nodes:
+    def nodes(self) -> Nodes:
         return Nodes(
             self._files, [chunk for journal in self._journals for chunk in journal.content()], self._names("pack")
         )

@@ -1,0 +1,120 @@
+"""Holding `max_store_size`: the oldest dumps go first, then successes' content, other content, and structure last."""
+
+from collections.abc import Callable
+
+from everycall.evidence import sealed
+from everycall.evidence.columns import Columns
+from everycall.evidence.facts import Run
+from everycall.store import collection, compaction, derived, expiry, inventory
+from everycall.store.inventory import Item
+from everycall.store.maintenance import Maintenance
+from everycall.store.run_lookup import RunLookup
+
+# Trimming starts short of the budget, so that what is written meanwhile fits, and goes further, so that it is seldom.
+START_AT = 0.95
+STOP_AT = 0.90
+FAR_OVER = 1.1
+ORDINARY_CONTENT, ALL_CONTENT = 1, 2
+
+_STEP_BYTES = 4 << 20
+_READER_GRACE_SECONDS = 15
+
+
+def sealed_bytes(work: Maintenance) -> int:
+    return sum(item.size for item in work.inventory.items.values()) + derived.size(work.directory)
+
+
+def enforce(work: Maintenance, max_store_size: int) -> None:
+    def excess(share: float) -> int:
+        return sealed_bytes(work) + sum(journal.size for journal in work.journals) - int(max_store_size * share)
+
+    if excess(START_AT) <= 0:
+        return
+    if excess(FAR_OVER) > 0:
+        work.allow_overtime()
+    # What is already unused goes before anything else is given up.
+    collection.collect_uncollected(work)
+    lookup = RunLookup(work)
+    spent: set[str] = set()
+    stages: list[Callable[[int], bool]] = [
+        lambda wanted: _drop_dumps(work, wanted),
+        lambda wanted: _shed_content(work, wanted, ORDINARY_CONTENT, lookup),
+        lambda wanted: _shed_content(work, wanted, ALL_CONTENT, lookup),
+        lambda wanted: _drop_structure(work, wanted, lookup, spent),
+    ]
+    for stage in stages:
+        while (wanted := excess(STOP_AT)) > 0:
+            try:
+                if not stage(min(wanted, _STEP_BYTES)):
+                    break
+            finally:
+                work.empty_trash(_READER_GRACE_SECONDS)
+                derived.prune_index(work)
+            work.pause_if_due()
+
+
+def _drop_dumps(work: Maintenance, wanted: int) -> bool:
+    dumps = _oldest([[dump] for dump in work.inventory.of_kind("dump")], wanted)
+    for dump in dumps:
+        work.discard(dump.name)
+    return bool(dumps)
+
+
+def _shed_content(work: Maintenance, wanted: int, stage: int, lookup: RunLookup) -> bool:
+    """Take the oldest generations through `stage`: first the facts written up to their end, then their packs."""
+    packs = _oldest(inventory.generations(pack for pack in work.closed_packs() if pack.shed < stage), wanted)
+    if not packs:
+        return False
+
+    def edit(facts: Columns, header: sealed.Header) -> bool:
+        if stage == ALL_CONTENT:
+            return expiry.remove_values(facts, lambda run_id, at: "expired")
+        ordinary = {run_id for run_id, run in lookup.runs_of(facts, header).items() if lookup.is_ordinary(run)}
+        return expiry.remove_values(facts, lambda run_id, at: "expired" if run_id in ordinary else None)
+
+    segments = [segment for segment in work.inventory.of_kind("segment") if segment.shed < stage]
+    users = {
+        segment.name: segment
+        for generation in inventory.generations(packs)
+        for reach in [inventory.joint_header(generation)]
+        for segment in inventory.related(segments, reach)
+        # A later segment that reaches back here holds newer content too, unless it is of the same generation.
+        if segment.header.oldest_at <= reach.last_at or segment.header.first_at == reach.first_at > 0
+    }
+    compaction.compact(work, list(users.values()), edit, shed=stage)
+    if stage == ALL_CONTENT:  # Also nodes whose facts were lost, which no edit points to.
+        work.commit([], uncollected=[pack.name for pack in packs])
+    # This goes before the packs are rewritten, so that their successors have it. Until then they await collection.
+    for pack in packs:
+        pack.shed = stage
+    collection.collect_uncollected(work, packs)
+    return True
+
+
+def _drop_structure(work: Maintenance, wanted: int, lookup: RunLookup, spent: set[str]) -> bool:
+    candidates = [segment for segment in work.inventory.of_kind("segment") if segment.name not in spent]
+    segments = _oldest([[segment] for segment in candidates], wanted)
+    if not segments:
+        return False
+    names = set(work.inventory.items)
+
+    def edit(facts: Columns, header: sealed.Header) -> bool:
+        runs = lookup.runs_of(facts, header)
+        elsewhere = set(runs).difference(facts.get(Run, {}).get("run_id", ()))
+        return expiry.remove_facts(facts, header, runs, elsewhere, header.last_at + 1)
+
+    compaction.compact(work, segments, edit, despite_damage=True)
+    spent.update(work.inventory.items.keys() - names, (segment.name for segment in segments))
+    collection.collect_uncollected(work)
+    return True
+
+
+def _oldest(units: list[list[Item]], wanted: int) -> list[Item]:
+    """The first units that together reach `wanted` bytes."""
+    chosen: list[Item] = []
+    for unit in units:
+        if wanted <= 0 or len(chosen) >= 256:
+            break
+        chosen += unit
+        wanted -= sum(item.size for item in unit)
+    return chosen

@@ -1,0 +1,241 @@
+"""Erasing runs: deny them to readers and writers, remove every trace, verify, and leave a record.
+
+Each step can be repeated, so any later upkeep finishes an erasure that was cut short.
+"""
+
+import os
+import sys
+import time
+from typing import NamedTuple
+
+from everycall.evidence import columns, documents, layout, locks, sealed, signals, tape, tombstones
+from everycall.evidence.columns import Columns
+from everycall.evidence.facts import Dump, Run
+from everycall.evidence.tombstones import Erasure, Tombstone
+from everycall.store import collection, compaction, derived, exports, inventory
+from everycall.store.inventory import Item
+from everycall.store.maintenance import Maintenance
+from everycall.store.snapshot import Snapshot
+
+WRITER_PATIENCE_SECONDS = 10
+
+_TAG_FIELDS = ("run_id", "started_at", "tenant", "subject", "other_tenants", "other_subjects")
+# How long a process may take to write a run that it has started.
+_FLUSH_MARGIN = 60 * 10**9
+
+
+class Selection(NamedTuple):
+    by: str  # tenant, subject or condition
+    tag: bytes | None
+    run_ids: set[str]
+    untagged_runs: int
+    selected_at: int
+
+
+def select(snapshot: Snapshot, by: str, value: str) -> Selection:
+    """The runs that were ever tagged with this tenant or subject."""
+    tag, run_ids, untagged = tombstones.digest(value), set(), 0
+    for source in (*snapshot.segments, None):
+        facts = source.read([Run], _TAG_FIELDS) if source else snapshot.tail([Run])
+        run_ids.update(_tagged(facts, by, tag, sys.maxsize))
+        if Run in facts:
+            untagged += sum(
+                not now and not earlier for now, earlier in zip(facts[Run][by], facts[Run][f"other_{by}s"], strict=True)
+            )
+    return Selection(by, tag, run_ids - snapshot.erased, untagged, snapshot.taken_at)
+
+
+def begin(work: Maintenance, selection: Selection) -> Tombstone:
+    """From here on, no reader shows these runs."""
+    os.makedirs(f"{work.directory}/{layout.ERASURES}", 0o700, exist_ok=True)
+    by, tag, run_ids, untagged, selected_at = selection
+    tombstone = Tombstone(
+        f"erasure-{os.urandom(6).hex()}", time.time_ns(), by, tag, sorted(run_ids), untagged, selected_at
+    )
+    _save(work, tombstone)
+    return tombstone
+
+
+def finish(work: Maintenance, tombstone: Tombstone, wait: float = 0) -> Erasure | None:
+    """None if a live process has not let go of the runs within `wait` seconds. They stay denied."""
+    deadline = time.monotonic() + wait
+    while (heeded := _heeded(work, tombstone, deadline)) and _select_more(work, tombstone):
+        pass
+    run_ids = frozenset(tombstone.run_ids)
+    segments = work.inventory.of_kind("segment")
+    own = {segment.name for segment in inventory.of_runs(segments, run_ids)}
+    _remove_facts(work, tombstone, [each for each in segments if each.name in own or each.header.holds_feedback])
+    if not heeded:
+        return None
+    if not tombstone.packs_marked:
+        holders = inventory.of_runs(work.inventory.of_kind("pack"), run_ids)
+        work.commit([], uncollected=[pack.name for pack in holders])
+        tombstone.packs_marked = True
+        _save(work, tombstone)
+    _remove_events(work, tombstone, inventory.of_runs(work.inventory.of_kind("dump"), run_ids))
+    # Headers say where to look, and verification does not take their word for it.
+    while left := _verify(work, tombstone):
+        _remove_facts(work, tombstone, [item for item in left if layout.kind(item.name) == "segment"])
+        _remove_events(work, tombstone, [item for item in left if layout.kind(item.name) == "dump"])
+    collection.collect_uncollected(work)
+    if any(_holds(columns.decode(live.read().current(), fields=["run_id"]), run_ids) for live in work.journals):
+        tombstone.signal = 0
+        _save(work, tombstone)
+        return None
+    # A reader that began earlier may still be building an index from the old files.
+    if unread := locks.acquire(f"{work.directory}/{layout.READERS_LOCK}", wait=min(wait, 5)):
+        unread.release()
+    work.empty_trash(grace_seconds=0)
+    derived.prune_index(work, even_in_use=True)
+    work.inventory.save()
+    return _record(work, tombstone)
+
+
+def _heeded(work: Maintenance, tombstone: Tombstone, deadline: float) -> bool:
+    """Whether every process has dropped the runs, sealed its journal and begun a new content generation."""
+    if not tombstone.signal:
+        tombstone.signal = signals.send(work.directory, signals.ERASE)
+        _save(work, tombstone)
+    while True:
+        work.recover()
+        work.survey()
+        if all(journal.start.signals_heeded >= tombstone.signal for journal in work.journals):
+            return True
+        if time.monotonic() >= deadline:
+            return False
+        time.sleep(0.05)
+
+
+def _select_more(work: Maintenance, tombstone: Tombstone) -> bool:
+    """Add the runs that had started, but were not written or not yet tagged, when the others were chosen."""
+    if tombstone.tag is None or tombstone.packs_marked:
+        return False
+    found: set[str] = set()
+    for segment in work.inventory.of_kind("segment"):
+        if segment.header.last_at >= tombstone.selected_at - _FLUSH_MARGIN:
+            facts = compaction.read(work, [segment], [Run], _TAG_FIELDS)
+            found.update(_tagged(facts, tombstone.by, tombstone.tag, tombstone.requested_at))
+    for live in work.journals:
+        facts = columns.decode(live.read().current(), [Run], _TAG_FIELDS)
+        found.update(_tagged(facts, tombstone.by, tombstone.tag, tombstone.requested_at))
+    if found.issubset(tombstone.run_ids):
+        return False
+    tombstone.run_ids, tombstone.signal = sorted(found.union(tombstone.run_ids)), 0
+    _save(work, tombstone)
+    return True
+
+
+def _tagged(facts: Columns, by: str, tag: bytes, started_by: int) -> list[str]:
+    if Run not in facts:
+        return []
+    runs = facts[Run]
+    latest, earlier = runs[by], runs[f"other_{by}s"]
+    names = {name for name in {*latest, *(name for names in earlier for name in names or ())} if name is not None}
+    matching = {name for name in names if tombstones.digest(name) == tag}
+    return [
+        run_id
+        for run_id, started_at, name, others in zip(runs["run_id"], runs["started_at"], latest, earlier, strict=True)
+        if (name in matching or (others and not matching.isdisjoint(others))) and started_at <= started_by
+    ]
+
+
+def _remove_facts(work: Maintenance, tombstone: Tombstone, segments: list[Item]) -> None:
+    run_ids = frozenset(tombstone.run_ids)
+
+    def edit(facts: Columns, header: sealed.Header) -> bool:
+        changed = _holds(facts, run_ids)
+        for dump_id, run_id in zip(*(facts.get(Dump, {}).get(name, ()) for name in ("dump_id", "run_id")), strict=True):
+            if run_id in run_ids:
+                work.discard(f"{dump_id}.dump")
+        columns.drop_runs(facts, run_ids)
+        return _recount_dumps(work, facts, run_ids) or changed
+
+    due = _not_yet_done(segments, tombstone)
+    compaction.compact(work, due, edit, despite_damage=True, erasure_pass=_stamp(tombstone, "removed"))
+
+
+def _recount_dumps(work: Maintenance, facts: Columns, run_ids: frozenset[str]) -> bool:
+    """Other runs' dumps lose the erased runs' events, and say so."""
+    changed = False
+    dumps = facts.get(Dump, {})
+    for row, dump_id in enumerate(dumps.get("dump_id", ())):
+        whole = _read_dump(work, f"{dump_id}.dump") if f"{dump_id}.dump" in work.inventory.items else None
+        if whole is not None and not run_ids.isdisjoint(whole.run_ids):
+            dumps["event_count"][row] = len(tape.events(tombstones.without_runs(whole, run_ids)))
+            dumps["incomplete_reasons"][row] = list(dict.fromkeys([*dumps["incomplete_reasons"][row], "erased"]))
+            changed = True
+    return changed
+
+
+def _remove_events(work: Maintenance, tombstone: Tombstone, dumps: list[Item]) -> None:
+    run_ids = frozenset(tombstone.run_ids)
+    for dump in _not_yet_done(dumps, tombstone):
+        whole = _read_dump(work, dump.name)
+        if whole is None:
+            work.discard(dump.name)
+        elif not run_ids.isdisjoint(whole.run_ids):
+            data = sealed.encode_dump(dump.header, tombstones.without_runs(whole, run_ids))
+            work.replace(layout.path(work.directory, dump.name), data)
+            dump.size = len(data)
+        dump.erasure_pass = _stamp(tombstone, "removed")
+        work.pause_if_due()
+
+
+def _verify(work: Maintenance, tombstone: Tombstone) -> list[Item]:
+    """Read every segment and dump again, and return those that hold a trace of the runs."""
+    run_ids, stamp = frozenset(tombstone.run_ids), _stamp(tombstone, "verified")
+    left = []
+    for item in (*work.inventory.of_kind("segment"), *work.inventory.of_kind("dump")):
+        if run_ids and item.erasure_pass != stamp:
+            if _has_trace(work, item, run_ids):
+                item.erasure_pass = ""
+                left.append(item)
+            else:
+                item.erasure_pass = stamp
+                work.pause_if_due()
+    return left
+
+
+def _not_yet_done(items: list[Item], tombstone: Tombstone) -> list[Item]:
+    return [item for item in items if tombstone.run_ids and not item.erasure_pass.startswith(_stamp(tombstone, ""))]
+
+
+def _has_trace(work: Maintenance, item: Item, run_ids: frozenset[str]) -> bool:
+    if layout.kind(item.name) == "segment":
+        return _holds(compaction.read(work, [item], fields=["run_id"]), run_ids)
+    whole = _read_dump(work, item.name)
+    return whole is not None and not run_ids.isdisjoint(whole.run_ids)
+
+
+def _record(work: Maintenance, tombstone: Tombstone) -> Erasure:
+    record = Erasure(
+        tombstone.erasure_id,
+        tombstone.requested_at,
+        time.time_ns(),
+        tombstone.by,
+        len(tombstone.run_ids),
+        tombstone.untagged_runs,
+        # A destination's name could itself identify someone.
+        [export.exported_at for export in exports.holding(work.directory, tombstone.run_ids)],
+        b"".join(sorted(map(tombstones.digest, tombstone.run_ids))),
+    )
+    work.replace(layout.path(work.directory, f"{record.erasure_id}.erasure"), documents.encode(record))
+    layout.remove(layout.path(work.directory, f"{record.erasure_id}.tombstone"))
+    return record
+
+
+def _holds(facts: Columns, run_ids: frozenset[str]) -> bool:
+    return any(not run_ids.isdisjoint(fields.get("run_id", ())) for fields in facts.values())
+
+
+def _read_dump(work: Maintenance, name: str) -> tape.Tape | None:
+    with work.files.reader(name) as reader:
+        return sealed.read_dump(reader)
+
+
+def _stamp(tombstone: Tombstone, step: str) -> str:
+    return f"{tombstone.erasure_id[-8:]}.{len(tombstone.run_ids)}.{step}"
+
+
+def _save(work: Maintenance, tombstone: Tombstone) -> None:
+    work.replace(layout.path(work.directory, f"{tombstone.erasure_id}.tombstone"), documents.encode(tombstone))

@@ -1,0 +1,47 @@
+"""A log of what was exported, so that an erasure can name the copies that it cannot reach."""
+
+import os
+import time
+from collections.abc import Iterable
+
+import msgspec
+
+from everycall.evidence import documents, layout, tombstones
+
+
+class Export(msgspec.Struct):
+    exported_at: int
+    kind: str
+    destination: str
+    run_digests: bytes
+
+
+def log(directory: str | os.PathLike[str], kind: str, destination: str, run_ids: Iterable[str]) -> None:
+    """Note that these runs are going to `destination`, a path or a URL without credentials. Call it before they do."""
+    if digests := b"".join(map(tombstones.digest, set(run_ids))):
+        store, name = os.fspath(directory), os.urandom(8).hex()
+        os.makedirs(f"{store}/{layout.EXPORTS}", 0o700, exist_ok=True)
+        printable = destination.encode(errors="backslashreplace").decode()
+        layout.publish(
+            store, f"{name}.export", documents.encode(Export(time.time_ns(), kind, printable, digests)), name
+        )
+
+
+def holding(directory: str, run_ids: Iterable[str]) -> list[Export]:
+    """The exports that held any of these runs, oldest first."""
+    wanted = set(memoryview(b"".join(map(tombstones.digest, run_ids))).cast("Q"))
+    found = []
+    for name in layout.names(directory, layout.EXPORTS):
+        export = documents.decode(layout.read(layout.path(directory, name)), Export)
+        if export is None:
+            found.append(Export(0, "unknown", f"unknown, because {name} is damaged", b""))
+        elif not wanted.isdisjoint(memoryview(export.run_digests).cast("Q")):
+            found.append(export)
+    return sorted(found, key=lambda export: export.exported_at)
+
+
+def forget_before(directory: str, moment: int) -> None:
+    """Drop the entries from before the store's oldest run, which no erasure can ask about."""
+    for file in (layout.path(directory, name) for name in layout.names(directory, layout.EXPORTS)):
+        if os.stat(file).st_mtime_ns < moment:
+            layout.remove(file)

@@ -1,0 +1,117 @@
+"""What upkeep knows of each sealed file without reading its body."""
+
+import time
+from collections import defaultdict
+from collections.abc import Iterable
+
+import msgspec
+
+from everycall.evidence import layout, sealed
+from everycall.store import schedule
+from everycall.store.files import Files
+
+
+class Item(msgspec.Struct, array_like=True, gc=False):
+    """The fields after `header` say which work has been done on the file, so that it is not done again."""
+
+    name: str
+    size: int
+    header: sealed.Header
+    damaged: bool = False
+    shed: int = 0  # the last of the size budget's stages that it has been through
+    reviewed_at: int = 0
+    policy: str = ""
+    erasure_pass: str = ""
+
+
+class _Saved(msgspec.Struct, array_like=True):
+    items: list[Item]
+
+
+class Inventory:
+    def __init__(self, files: Files) -> None:
+        self._files = files
+        saved = schedule.load(files.directory, layout.INVENTORY, _Saved)
+        self.items = {item.name: item for item in saved.items} if saved else {}
+
+    def learn(self, name: str) -> Item:
+        with self._files.reader(name) as reader:
+            header = sealed.read_header(reader)
+        # A file that cannot say whose it is could be anyone's, from any time until now.
+        unknown = sealed.Header([], 0, time.time_ns(), 0, shared=True, holds_feedback=True)
+        item = Item(name, reader.size, header or unknown, header is None)
+        self.items[name] = item
+        return item
+
+    def of_kind(self, kind: str) -> list[Item]:
+        """Oldest first."""
+        found = [item for name, item in self.items.items() if name.endswith(kind)]
+        return sorted(found, key=lambda item: item.header.last_at)
+
+    def save(self) -> None:
+        for name in self._files.damaged & self.items.keys():
+            self.items[name].damaged = True
+        schedule.save(self._files.directory, layout.INVENTORY, _Saved(list(self.items.values())))
+
+
+def related(items: Iterable[Item], header: sealed.Header) -> list[Item]:
+    """The files that can name nodes of a file with this header, or hold nodes that it names."""
+    sessions = set(header.sessions)
+    return [
+        item
+        for item in items
+        if (other := item.header).first_at <= header.last_at
+        and header.first_at <= other.last_at
+        and (header.shared or other.shared or not sessions.isdisjoint(other.sessions))
+    ]
+
+
+def of_runs(items: Iterable[Item], run_ids: Iterable[str]) -> list[Item]:
+    """The files that the processes of these runs may have had a part in. A run's id ends with its session's."""
+    items, run_ids = list(items), list(run_ids)
+    lengths = {len(session) for item in items for session in item.header.sessions}
+    sessions = {run_id[-length:] for length in lengths for run_id in run_ids}
+    return [item for item in items if (run_ids and item.header.shared) or not sessions.isdisjoint(item.header.sessions)]
+
+
+def generations(packs: Iterable[Item]) -> list[list[Item]]:
+    """Packs grouped by the content generation that they belong to, in the order that the generations ended."""
+    groups = defaultdict(list)
+    for pack in packs:
+        header = pack.header
+        groups[
+            pack.name if header.shared or len(header.sessions) != 1 else (header.sessions[0], header.first_at)
+        ].append(pack)
+    return sorted(groups.values(), key=lambda group: max(pack.header.last_at for pack in group))
+
+
+def joined(units: Iterable[list[Item]], most_bytes: int, most_files: int = 256) -> list[list[Item]]:
+    """Consecutive units, in groups that are within both limits or are one unit."""
+    groups: list[list[Item]] = []
+    size = 0
+    for unit in units:
+        added = sum(item.size for item in unit)
+        if not groups or size + added > most_bytes or len(groups[-1]) + len(unit) > most_files:
+            groups.append([])
+            size = 0
+        groups[-1] += unit
+        size += added
+    return groups
+
+
+def batches(items: Iterable[Item], most_bytes: int, most_files: int = 256) -> list[list[Item]]:
+    return joined(([item] for item in items), most_bytes, most_files)
+
+
+def joint_header(items: list[Item]) -> sealed.Header:
+    """The header of a file that replaces these."""
+    headers = [item.header for item in items]
+    return sealed.Header(
+        sessions=sorted({session for header in headers for session in header.sessions}),
+        first_at=min(header.first_at for header in headers),
+        last_at=max(header.last_at for header in headers),
+        oldest_at=min(header.oldest_at for header in headers),
+        shared=any(header.shared for header in headers),
+        revisions=sorted({revision for header in headers for revision in header.revisions}),
+        continued_runs=[run_id for header in headers for run_id in header.continued_runs],
+    )

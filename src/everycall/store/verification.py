@@ -1,0 +1,32 @@
+"""Checking every byte of a store, and that what its facts name is there."""
+
+from typing import NamedTuple
+
+from everycall.evidence import layout
+from everycall.store.files import Damage, Files
+from everycall.store.nodes import CID_FIELDS, cids_in
+from everycall.store.snapshot import Snapshot
+
+
+class Report(NamedTuple):
+    files: int
+    bytes: int
+    damage: list[Damage]
+    missing_nodes: int
+
+
+def verify(snapshot: Snapshot) -> Report:
+    files = Files(snapshot.directory)
+    evidence = [file for file in snapshot.files if file.tier != "index"]
+    notes = [name for folder in (layout.ERASURES, layout.EXPORTS) for name in layout.names(snapshot.directory, folder)]
+    notes = [name for name in notes if layout.kind(name) != "tombstone"]  # One may go at any moment.
+    for name in (*(file.name for file in evidence if layout.kind(file.name) != "journal"), *notes):
+        with files.reader(name) as reader:
+            for _ in reader:
+                pass
+    cids = set(cids_in(snapshot.tail()))
+    for segment in snapshot.segments:
+        cids.update(cids_in(segment.read(fields=CID_FIELDS)))
+    missing = snapshot.nodes.follow(cids)
+    damage = {damage.file: damage for damage in (*snapshot.damage, *files.damage)}
+    return Report(len(evidence) + len(notes), sum(file.bytes for file in evidence), sorted(damage.values()), missing)

@@ -1,0 +1,185 @@
+import itertools
+import os
+import threading
+from array import array
+from contextlib import contextmanager
+
+import made_up
+from made_up import DAY, Writer, gc, plain_bytes, stored, stored_texts
+
+from everycall.evidence import tombstones
+from everycall.evidence.facts import Dump, Feedback, Run
+from everycall.evidence.tape import Tape, events
+from everycall.store import erasure, exports, maintenance, snapshot, upkeep
+
+
+def erase(store, subject, wait=0):
+    with snapshot.take(store) as view:
+        selection = erasure.select(view, "subject", subject)
+    with maintenance.exclusive(str(store)) as work:
+        return erasure.finish(work, erasure.begin(work, selection), wait)
+
+
+def dump(writer, dump_id, owner, run_ids):
+    records = array("q", [word for place in (0, 1, 0, 1) for word in (10, 3, 1, 1, 0, place << 32 | 1 << 8 | 1)])
+    writer.spool.save_dump(dump_id, tape := Tape(run_ids, records.tobytes()))
+    writer.spool.append({Dump: [Dump(dump_id, owner, "rev", "tape", "manual", None, None, 1, 2, 8, [])]}, {}, [])
+    return tape
+
+
+def fill(store):
+    with Writer(store) as writer:
+        hers = writer.job("hers", "private words", subject="ada lovelace")
+        writer.job("hers and shared", "both", subject="ada lovelace")
+        writer.job("once hers", "private too", subject="bo", other_subjects=["ada lovelace"])
+        writer.seal()
+        his = writer.job("his", "both", subject="bo")
+        writer.job("untagged")
+        dump(writer, "her dump", hers, [hers, his])
+        tape = dump(writer, "his dump", his, [hers, his])
+    with Writer(store, "2") as rater:
+        rater.rate(hers, -1, "private comment")
+        rater.rate(his, 1)
+    return hers, his, tape
+
+
+def assert_erased(store):
+    assert stored_texts(store) == {"his": "both", "untagged": "text"}
+    assert [trace for trace in (b"private", b"ada lovelace", b"hers") if trace in plain_bytes(store)] == []
+
+
+@contextmanager
+def ticking(writer):
+    stop = threading.Event()
+
+    def tick():
+        while not stop.wait(0.01):
+            writer.spool.tick()
+
+    thread = threading.Thread(target=tick)
+    thread.start()
+    try:
+        yield
+    finally:
+        stop.set()
+        thread.join()
+
+
+def test_erasure_leaves_no_trace_and_spares_the_rest(store):
+    _, his, tape = fill(store)
+    record = erase(store, "ada lovelace")
+    assert (record.runs, record.untagged_runs, tombstones.finished(str(store))) == (3, 1, [record])
+    assert_erased(store)
+    assert [each.run_id for each in stored(store, Feedback)] == [his]
+    view = snapshot.take(store)
+    assert view.dump_ids == {"his dump"}
+    assert events(view.read_dump("his dump")) == [event for event in events(tape) if event.run_id == his]
+    assert [(each.event_count, each.incomplete_reasons) for each in stored(store, Dump)] == [(4, ["erased"])]
+
+
+def test_erasure_after_deduplication(store):
+    fill(store)
+    gc(store)
+    erase(store, "ada lovelace")
+    assert_erased(store)
+
+
+def test_later_feedback_for_an_erased_run_is_not_kept(store):
+    hers, his, _ = fill(store)
+    erase(store, "ada lovelace")
+    with Writer(store, "3") as rater:
+        rater.rate(hers, 0, "private afterthought")
+        rater.rate(his, 0)
+    upkeep.upkeep(rater.settings)
+    assert [each.run_id for each in stored(store, Feedback)] == [his, his]
+    assert_erased(store)
+
+
+def test_a_live_writer_lets_go_of_an_erased_run_that_is_still_open(store, pass_time):
+    with Writer(store) as writer:
+        hers = writer.job("hers", "private start", "running", subject="ada lovelace")
+        writer.job("hers and shared", "both", subject="ada lovelace")
+        with ticking(writer):
+            assert erase(store, "ada lovelace", wait=60).runs == 2
+        assert b"private" not in plain_bytes(store)
+        writer.job("hers", "private end", subject="ada lovelace")
+        dump(writer, "later", writer.job("his", "both"), [hers, writer.id("his")])
+        writer.job("untagged")
+        pass_time(DAY)
+        assert writer.spool.tick()
+        upkeep.upkeep(writer.settings)
+        assert_erased(store)
+
+
+def test_a_stuck_writer_delays_the_end_but_not_the_denial(store, pass_time):
+    fill(store)
+    with Writer(store, "3") as stuck:
+        stuck.job("hers as well", "private", subject="ada lovelace")
+        late = made_up.run(stuck.id("hers but unwritten"), subject="ada lovelace")
+        assert erase(store, "ada lovelace") is None
+        assert list(stored_texts(store)) == ["his", "untagged"]
+        stuck.spool.append({Run: [late]}, {}, [])
+        for _ in range(3):
+            stuck.spool.tick()
+            pass_time(DAY)
+            upkeep.upkeep(stuck.settings)
+        assert [record.runs for record in tombstones.finished(str(store))] == [5]
+        assert_erased(store)
+
+
+def test_erasure_resumes_after_a_crash_at_any_step(tmp_path, monkeypatch):
+    class Crash(BaseException):
+        pass
+
+    def rename(*paths, real=os.rename):
+        if next(countdown) <= 0:
+            raise Crash
+        real(*paths)
+
+    monkeypatch.setattr(os, "fsync", lambda descriptor: None)
+    for steps in itertools.count(1):
+        fill(store := tmp_path / str(steps))
+        countdown = itertools.count(steps, -1)
+        with monkeypatch.context() as patch:
+            patch.setattr(os, "rename", rename)
+            try:
+                erase(store, "ada lovelace")
+                break
+            except Crash:
+                pass
+        assert stored_texts(store) == {"his": "both", "untagged": "text"}
+        gc(store)
+        assert_erased(store)
+        assert len(tombstones.finished(str(store))) == 1
+    assert steps > 10
+
+
+def test_the_command_says_what_it_will_do_and_what_it_cannot_reach(project):
+    hers, his, _ = fill(project.store)
+    exports.log(project.store, "evals", "cases.jsonl", [hers, his])
+    exports.log(project.store, "evals", "other.jsonl", [his])
+    plan = project.cli("erase", "--subject", "ada lovelace", input="")
+    assert plan.returncode == 1
+    assert all(part in plan.stdout for part in ("3 runs", "1 run with no subject tag", "cases.jsonl", "--yes"))
+    assert "other.jsonl" not in plan.stdout
+    assert len(stored(project.store, Run)) == 5
+    assert project.cli("erase", "--subject", "ada lovelace", "--yes").returncode == 0
+    assert_erased(project.store)
+    assert project.cli("verify").returncode == 0
+
+
+def test_erasure_by_condition_reaches_the_index(project):
+    with Writer(project.store) as writer:
+        for number in range(30):
+            writer.job(str(number), feature="import" if number < 3 else "chat")
+            writer.seal()
+    assert project.sql("SELECT count(*) FROM runs") == [(30,)]
+    parts = set(project.store.glob("index/*"))
+    for bad in ("featur = 'x'", " ", "true) UNION SELECT (1"):
+        refused = project.cli("erase", "--where", bad, "--yes")
+        assert refused.returncode == 2
+        assert "Traceback" not in refused.stderr
+    assert project.cli("erase", "--where", "feature = 'import' -- a comment", "--yes").returncode == 0
+    assert parts
+    assert parts.isdisjoint(project.store.glob("index/*"))
+    assert project.sql("SELECT feature, count(*) FROM runs GROUP BY 1") == [("chat", 27)]
