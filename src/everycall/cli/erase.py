@@ -15,7 +15,6 @@ from datetime import UTC, datetime
 
 from everycall.cli import store_option
 from everycall.cli.look import counted, moment
-from everycall.errors import EverycallError
 from everycall.evidence import tombstones
 from everycall.store import erasure, exports, maintenance, snapshot
 
@@ -62,9 +61,7 @@ def _select(directory: str, arguments: argparse.Namespace) -> tuple[erasure.Sele
             return erasure.select(view, by, getattr(arguments, by)), not view.damage
     from everycall.sql import query
 
-    result = query(f"SELECT run_id FROM runs WHERE (\n{arguments.where}\n)", source=directory)
-    if len(result.columns) != 1:
-        raise EverycallError("--where takes a condition on `runs`, such as \"feature = 'import'\".")
+    result = query(f"SELECT run_id FROM runs WHERE {arguments.where}", source=directory)
     run_ids = {row["run_id"] for row in result.rows}
     return erasure.Selection("condition", None, run_ids, 0, time.time_ns()), result.outcome["resultState"] == "complete"
 
