@@ -321,7 +321,9 @@ class _Walk:
             return self.cut(TRUNCATED)
         self.left -= bits // 3
         exact = int.__int__(number)
-        return self.tagged(Tagged(repr(exact) if bits <= MAX_DECIMAL_BITS else f'{{"$int":"{hex(exact)}"}}'))
+        if bits > MAX_DECIMAL_BITS:
+            return self.tagged(Tagged(f'{{"$int":"{hex(exact)}"}}'))
+        return self.out.add(repr(exact).encode())
 
     @cython.cfunc
     @cython.inline

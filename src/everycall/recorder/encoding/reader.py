@@ -15,6 +15,8 @@ from cython.cimports.everycall.recorder.snapshot import (
 )
 from cython.cimports.libc.string import memcpy
 
+# A longer integer may need the form that capture gives it.
+MAX_NUMBER = cython.declare(cython.Py_ssize_t, 3000)
 ESCAPES = cython.declare(cython.uchar[256])
 for _letter, _byte in zip(b'"\\/bfnrt', b'"\\/\b\f\n\r\t', strict=True):
     ESCAPES[_letter] = _byte
@@ -164,7 +166,7 @@ class Reader:
             digits += ord("0") <= self.at[0] <= ord("9")
             self.at += 1
         self.length = self.at - self.text
-        if not 0 < self.length < 3000:
+        if not self.length or (self.length > MAX_NUMBER and not self.is_snapshot):
             raise Irregular
         if self.is_snapshot:
             return True
