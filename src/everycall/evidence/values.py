@@ -1,4 +1,4 @@
-# cython: boundscheck=True
+# cython: binding=False
 """The JSON form of a captured value, and how it is put together from stored nodes.
 
 A value is compact UTF-8 JSON with keys in their original order. Integers of any size are plain numbers; tuples
@@ -30,6 +30,7 @@ A node is a piece of that JSON text in which the byte `REFERENCE` and a cid stan
 from collections.abc import Callable, Iterable, Mapping
 from typing import Any
 
+import cython
 import msgspec
 
 REFERENCE = 1
@@ -104,11 +105,15 @@ def assemble(cids: Iterable[bytes], load_nodes: LoadNodes) -> dict[bytes, bytes 
 def _split(node: bytes) -> list[bytes]:
     """Text, cid, text, ..., text."""
     pieces: list[bytes] = []
-    start = 0
-    while (at := node.find(REFERENCE, start)) >= 0:
-        pieces.append(node[start:at])
-        start = at + 1 + CID_SIZE
-        pieces.append(node[at + 1 : start])
+    reference: cython.uchar = REFERENCE
+    cid_size: cython.Py_ssize_t = CID_SIZE
+    start: cython.Py_ssize_t = 0
+    at: cython.Py_ssize_t = 0
+    while at < len(node):
+        at += 1
+        if node[at - 1] == reference:
+            pieces += (node[start : at - 1], node[at : at + cid_size])
+            start = at = at + cid_size
     pieces.append(node[start:])
     return pieces
 
@@ -117,10 +122,16 @@ class _Unavailable(Exception):
     pass
 
 
+@cython.final
+@cython.cclass
 class _Splicer:
     """Replaces references by their text, expanding each shared node once."""
 
-    def __init__(self, nodes: dict[bytes, bytes | str], branches: dict[bytes, list[bytes]]) -> None:
+    nodes: dict[bytes, Any]
+    branches: dict[bytes, Any]
+    room: cython.longlong
+
+    def __init__(self, nodes: dict[bytes, Any], branches: dict[bytes, Any]) -> None:
         self.nodes = nodes
         self.branches = branches
         self.room = 0
@@ -132,7 +143,8 @@ class _Splicer:
         except _Unavailable as reason:
             return str(reason)
 
-    def text(self, cid: bytes, level: int) -> bytes:
+    @cython.cfunc
+    def text(self, cid: bytes, level: cython.int) -> bytes:
         pieces = self.branches.pop(cid, None)
         if pieces is not None:
             # This stands if the node turns out to contain itself, or to be past a limit.
@@ -144,7 +156,8 @@ class _Splicer:
             raise _Unavailable(node)
         return node
 
-    def expand(self, cid: bytes, pieces: list[bytes], level: int) -> None:
+    @cython.cfunc
+    def expand(self, cid: bytes, pieces: list[bytes], level: cython.int) -> None:
         try:
             for index in range(1, len(pieces), 2):
                 pieces[index] = self.text(pieces[index], level + 1)

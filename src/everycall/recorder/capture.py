@@ -33,6 +33,7 @@ from everycall.recorder.capturing.errors import describe
 TYPE_CHECKING = False
 if TYPE_CHECKING:
     from collections.abc import Callable
+    from typing import Any
 
     from everycall.settings import Settings
 
@@ -118,7 +119,7 @@ class _Walk:
     enclosing: cython.p_void[MAX_DEPTH]
 
     @cython.cfunc
-    def run(self, names: object, obj: object, budget: cython.Py_ssize_t) -> cython.int:
+    def run(self, names: Any, obj: Any, budget: cython.Py_ssize_t) -> cython.int:
         self.out.used = self.depth = 0
         self.out.incomplete = False
         self.left = budget
@@ -280,7 +281,7 @@ class _Walk:
         key: cython.pointer[PyObject] = cython.NULL
         value: cython.pointer[PyObject] = cython.NULL
         most: cython.Py_ssize_t = self.most_items(floor)
-        pairs: list = []
+        pairs: list[object] = []
         while len(pairs) < most and PyDict_Next(
             entries, cython.address(position), cython.address(key), cython.address(value)
         ):
@@ -315,7 +316,7 @@ class _Walk:
         return 0
 
     @cython.cfunc
-    def big_integer(self, number: object, floor: cython.Py_ssize_t) -> cython.int:
+    def big_integer(self, number: Any, floor: cython.Py_ssize_t) -> cython.int:
         bits = int.bit_length(number)
         if not self.has_room(bits // 3, floor):
             return self.cut(TRUNCATED)

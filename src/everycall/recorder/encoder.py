@@ -1,5 +1,5 @@
 # cython: boundscheck=False, wraparound=False
-"""Turn snapshots and wire bodies into scrubbed, content-addressed nodes. For one thread, the writer's."""
+"""Turn snapshots and wire bodies into scrubbed, content-addressed nodes. Only `scrub` is for more than one thread."""
 
 from __future__ import annotations
 
@@ -31,6 +31,7 @@ class Encoder:
     walk: Walk
     capturer: object
     enabled: cython.bint
+    busy: cython.bint
     max_size: cython.Py_ssize_t
 
     def __init__(self, settings: Settings) -> None:
@@ -42,7 +43,7 @@ class Encoder:
     def encode(self, snapshot: Snapshot) -> Encoded:
         if snapshot.absent is not None:
             return snapshot.absent, None
-        return self.result(self.walk.run(snapshot.data, snapshot.used, True), snapshot.incomplete)
+        return self.run(snapshot.data, snapshot.used, True, snapshot.incomplete)
 
     def encode_plain(self, data: object) -> Encoded:
         return self.encode(self.capturer.value(data))
@@ -53,7 +54,7 @@ class Encoder:
             return "not_captured", None
         if len(body) <= self.max_size:
             try:
-                return self.result(self.walk.run(body, len(body), False), False)
+                return self.run(body, len(body), False, False)
             except Irregular:
                 pass
         return self.encode_plain(_parse(body))
@@ -65,8 +66,10 @@ class Encoder:
         if flags & LEVEL or (self.walk.strict and not flags & INERT):
             return "[redacted]"
         data: bytes = text.encode(errors="backslashreplace")
-        if self.walk.redactor.scan(data, len(data)):
-            data = self.walk.redactor.clean.data[: self.walk.redactor.clean.used]
+        # Its own, because the walk's may be in the middle of a text on another thread.
+        redactor: Redactor = Redactor(self.walk.redactor.fields)
+        if redactor.scan(data, len(data)):
+            data = redactor.clean.data[: redactor.clean.used]
         return data.decode()
 
     def drain(self) -> list[tuple[bytes, bytes]]:
@@ -80,11 +83,21 @@ class Encoder:
         self.walk.memo.forget()
 
     @cython.cfunc
-    def result(self, cid: bytes, incomplete: cython.bint) -> tuple:
-        _shrink(self.walk.out)
-        _shrink(self.walk.reader.unescaped)
-        _shrink(self.walk.redactor.clean)
-        self.walk.reader.converted = None
+    def run(
+        self, source: cython.p_const_uchar, length: cython.Py_ssize_t, is_snapshot: cython.bint, incomplete: cython.bint
+    ) -> tuple[object, object]:
+        # A walk pauses while it holds pointers into its buffers.
+        if self.busy:
+            raise RuntimeError("An encoder takes one value at a time.")
+        self.busy = True
+        try:
+            cid = self.walk.run(source, length, is_snapshot)
+        finally:
+            self.busy = False
+            _shrink(self.walk.out)
+            _shrink(self.walk.reader.unescaped)
+            _shrink(self.walk.redactor.clean)
+            self.walk.reader.converted = None
         return "truncated" if incomplete else "redacted" if self.walk.removed else "available", cid
 
 

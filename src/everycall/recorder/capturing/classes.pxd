@@ -7,4 +7,4 @@ cdef class Opener:
     cdef dict plans
     cdef object open(self, object obj, Py_ssize_t most)
     cdef Tagged opaque(self, object obj)
-    cdef tuple plan(self, object cls)
+    cdef object plan(self, object cls)

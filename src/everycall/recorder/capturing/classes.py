@@ -58,7 +58,7 @@ class Opener:
 
     def open(self, obj: object, most: cython.Py_ssize_t) -> Any:
         """A stand-in with at least the first `most` items, or `obj` itself to be read as its builtin base."""
-        plan: tuple = self.plan(type(obj))
+        plan = self.plan(type(obj))
         if plan[1] is None:
             return plan[3]
         opened = plan[1](obj, plan[2], most)
@@ -67,10 +67,10 @@ class Opener:
     def opaque(self, obj: object) -> Tagged:
         return self.plan(type(obj))[3]
 
-    def plan(self, cls: object) -> tuple:
+    def plan(self, cls: Any) -> Any:
         # Keyed by address, because hashing a class runs its metaclass, and held weakly, because classes can be local.
         address = cython.cast(cython.size_t, cython.cast(cython.p_void, cls))
-        plan: tuple = self.plans.get(address)
+        plan = self.plans.get(address)
         if plan is None or plan[0]() is not cls:
             if len(self.plans) >= MAX_PLANS:
                 self.plans.clear()
@@ -82,7 +82,7 @@ class Opener:
         module = module_name(cls)
         return module != "builtins" and self.is_project_module(module)
 
-    def choose(self, cls: object) -> Any:
+    def choose(self, cls: Any) -> Any:
         if issubclass(cls, BaseException):
             return None, slot_names(cls)
         is_model = False

@@ -65,7 +65,7 @@ def describe(error: Any, slots: Any, in_project: Callable[[Any], Any]) -> Any:
 class _Unopened:
     """Prints in place of an object whose own `repr` must not run."""
 
-    def __init__(self, text: Any) -> None:
+    def __init__(self, text: str) -> None:
         self.text = text
 
     def __repr__(self) -> str:

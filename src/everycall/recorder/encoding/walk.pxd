@@ -26,5 +26,5 @@ cdef class Walk:
     cdef int key(self) except -2
     cdef int field(self, int flags) except -1
     cdef int named_level(self, bint only_option) except -1
-    cdef bint is_followed_by(self, tuple keys) except -1
+    cdef bint precedes_probability(self) except -1
     cdef int remove(self) except -1

@@ -283,13 +283,12 @@ class Walk:
             return self.remembered(flags) if self.depth == 1 and first not in b"[{" else self.value(False)
         if flags & LEVEL < SECRET:
             is_number: cython.bint = first == FLOAT or ord("-") <= first <= ord("9")
-            # A model's own token comes with its probability.
-            if is_number or (flags & TOKEN and self.is_followed_by((b"logprob", b"bytes"))):
+            if is_number or (flags & TOKEN and self.precedes_probability()):
                 return self.value(False)
         return self.remove()
 
-    def is_followed_by(self, keys: tuple) -> cython.bint:
-        """Whether the entry after this value has one of these keys."""
+    def precedes_probability(self) -> cython.bint:
+        """Whether this value is a model's own token, which comes with its probability."""
         reader: Reader = self.reader
         start: cython.p_const_uchar = reader.at
         found: cython.bint = False
@@ -297,7 +296,7 @@ class Walk:
             reader.skip()
             if reader.take(ord(",")) and reader.at_string():
                 reader.string()
-                found = reader.text[: reader.length] in keys
+                found = reader.text[: reader.length] in (b"logprob", b"bytes")
         reader.at = start
         return found
 
