@@ -13,6 +13,7 @@ COMMANDS = {
     "runs": "list recent runs",
     "show": "print one run's call tree and errors",
     "query": "answer a SQL query",
+    "playground": "browse the store in a web page",
     "dump": "ask live processes to save their tape now",
     "verify": "check every file of the store",
     "gc": "apply retention now, and keep each value once",

@@ -1,0 +1,92 @@
+"""Browse what was recorded: runs, call trees, prompts, revisions and a SQL console.
+
+It listens on 127.0.0.1 only, at an address with a secret in it, until you press Ctrl-C.
+
+examples:
+  everycall playground
+  everycall playground --port 8123 --no-browser     on a remote machine, with that port forwarded
+"""
+
+import argparse
+import errno
+import secrets
+import signal
+import socket
+import sys
+import tempfile
+import threading
+import webbrowser
+from pathlib import Path
+
+import uvicorn
+
+from everycall import settings
+from everycall.errors import EverycallError
+from everycall.sql import Session
+from everycall.sql.session import _directory as store_directory
+from everycall.web import LoopbackGuard, create_app
+
+HOST = "127.0.0.1"
+USUAL_PORT = 4747
+# A query travels in the address, so that it is a link.
+LARGEST_HEADERS = 1 << 20
+
+
+def configure(parser: argparse.ArgumentParser) -> None:
+    add = parser.add_argument
+    add("--port", type=_port, metavar="N", help=f"the port to listen on (default: {USUAL_PORT}, or a free one)")
+    add("--from", dest="source", metavar="DIR", help="the store to read (default: this project's)")
+    add("--no-browser", action="store_true", help="only print the address")
+
+
+def main(arguments: argparse.Namespace) -> int:
+    store = store_directory(arguments.source)
+    if arguments.source and not Path(store).is_dir():
+        raise EverycallError(f"There is no store at {store}. Give --from a store's folder, or its project's.")
+    project = Path(store).parent if arguments.source else Path(settings.load().root)
+
+    token = secrets.token_urlsafe(18)
+    app = LoopbackGuard(create_app(lambda request: Session(store), None, project), token)
+    config = uvicorn.Config(
+        app,
+        log_level="warning",
+        http="h11",
+        ws="none",
+        proxy_headers=False,
+        h11_max_incomplete_event_size=LARGEST_HEADERS,
+        timeout_graceful_shutdown=2,
+    )
+    # A browser that leaves in the middle of a page must not end the server.
+    signal.signal(signal.SIGPIPE, signal.SIG_IGN)
+    # uvicorn raises the signal again once it has stopped, and the private folder must still be removed.
+    signal.signal(signal.SIGTERM, lambda number, _: sys.exit(128 + number))
+    with _listen(arguments.port) as listener, tempfile.TemporaryDirectory(prefix="everycall-playground-") as private:
+        address = f"http://{HOST}:{listener.getsockname()[1]}/{token}/"
+        print(f"The playground is at {address}", flush=True)
+        if not arguments.no_browser:
+            _open_browser(address, Path(private))
+        uvicorn.Server(config).run([listener])
+    return 0
+
+
+def _port(text: str) -> int:
+    if not text.isdecimal() or int(text) > 65535:
+        raise argparse.ArgumentTypeError(f"{text!r} is not a port, which is a number up to 65535")
+    return int(text)
+
+
+def _listen(port: int | None) -> socket.socket:
+    try:
+        return socket.create_server((HOST, USUAL_PORT if port is None else port))
+    except OSError as error:
+        if port is None and error.errno == errno.EADDRINUSE:
+            return _listen(0)
+        reason = "it is in use" if error.errno == errno.EADDRINUSE else error.strerror
+        raise EverycallError(f"Cannot listen on port {port}: {reason}. Choose another with --port.") from None
+
+
+def _open_browser(address: str, private: Path) -> None:
+    """Through a private file, because every local user can read a browser's command line."""
+    page = private / "open.html"
+    page.write_text(f'<!doctype html><meta http-equiv="refresh" content="0;url={address}">', encoding="utf-8")
+    threading.Thread(target=webbrowser.open, args=(page.as_uri(),), daemon=True).start()

@@ -1,0 +1,138 @@
+// What the pages add to plain links and forms: live updates, loading on demand, folding and keys.
+
+const POLL_MILLISECONDS = 1500;
+const SEARCH_RESULTS = 50;
+const all = (selector, root = document) => [...root.querySelectorAll(selector)];
+const pause = (milliseconds) => new Promise((resolve) => setTimeout(resolve, milliseconds));
+
+async function load(address, headers = {}) {
+  const response = await fetch(address, { headers });
+  if (!response.ok) throw new Error(`the server answered ${response.status}`);
+  return new DOMParser().parseFromString(await response.text(), "text/html");
+}
+
+function warn(text) {
+  const notice = Object.assign(document.createElement("p"), { className: "notice", textContent: text });
+  document.querySelector("main").prepend(notice);
+}
+
+const folded = new Set();
+
+function drawFolds() {
+  let hiddenBelow = Infinity;
+  for (const row of all("tr[data-depth]")) {
+    const depth = Number(row.dataset.depth);
+    row.hidden = depth > hiddenBelow;
+    if (!row.hidden) hiddenBelow = folded.has(row.dataset.node) ? depth : Infinity;
+    row.querySelector("button.fold")?.setAttribute("aria-expanded", !folded.has(row.dataset.node));
+  }
+}
+
+function fold(row, closed) {
+  folded[closed ? "add" : "delete"](row.dataset.node);
+  drawFolds();
+}
+
+function replaceKeepingFocus(part, fresh) {
+  const focused = part.contains(document.activeElement) && document.activeElement.getAttribute("href");
+  if (part.open) fresh.open = true;
+  part.replaceWith(fresh);
+  all("a", fresh).find((link) => link.getAttribute("href") === focused)?.focus({ preventScroll: true });
+}
+
+async function stayLive() {
+  const served = new Map(all("[data-refresh]").map((part) => [part.id, part.outerHTML]));
+  let took = 0;
+  while (document.querySelector("main[data-live]")) {
+    // A slow page is asked for less often, so that watching never takes over the machine.
+    await pause(Math.max(POLL_MILLISECONDS, 3 * took));
+    if (document.hidden || !getSelection().isCollapsed) continue;
+    const waiting = document.getElementById("waiting");
+    const started = performance.now();
+    const page = await load(location.href, waiting ? {} : { "x-results-only": "1" });
+    took = performance.now() - started;
+    if (waiting && !page.getElementById("waiting")) return location.reload();
+    let previous = null;
+    for (const fresh of all("[data-refresh]", page)) {
+      const part = document.getElementById(fresh.id);
+      if (served.get(fresh.id) !== fresh.outerHTML) {
+        served.set(fresh.id, fresh.outerHTML);
+        if (part) replaceKeepingFocus(part, fresh);
+        else previous?.after(fresh);
+      }
+      previous = document.getElementById(fresh.id) ?? previous;
+    }
+    drawFolds();
+    document.querySelector("main").toggleAttribute("data-live", page.querySelector("main[data-live]") !== null);
+  }
+}
+
+// Goes on through older runs until a page's worth is found. A stretch that was not complete keeps its own outcome.
+async function continueSearch() {
+  const panel = document.getElementById("runs");
+  let link;
+  while ((link = panel?.querySelector("a[data-continue]")) && all("tr.match", panel).length < SEARCH_RESULTS) {
+    link.textContent = "Searching older runs…";
+    const older = (await load(link.href, { "x-results-only": "1" })).getElementById("runs");
+    panel.querySelector("tbody").append(...older.querySelector("tbody").children);
+    const notice = older.querySelector(".notice");
+    if (notice) {
+      notice.prepend(`Of the runs ${older.querySelector("header .muted").textContent}: `);
+      panel.querySelector(".outcome").replaceWith(older.querySelector(".outcome"));
+      panel.querySelector("footer").before(notice);
+    }
+    older.querySelector(".newest").remove();
+    panel.querySelector("footer").replaceWith(older.querySelector("footer"));
+  }
+}
+
+async function loadMore(link) {
+  link.removeAttribute("data-more");
+  const page = await load(link.href);
+  link.replaceWith(...page.querySelector("#part .value").children);
+}
+
+function switchTheme() {
+  const root = document.documentElement;
+  const dark = root.dataset.theme ? root.dataset.theme === "dark" : matchMedia("(prefers-color-scheme: dark)").matches;
+  root.dataset.theme = dark ? "light" : "dark";
+  localStorage.setItem("everycall-theme", root.dataset.theme);
+}
+
+document.addEventListener("click", (event) => {
+  const target = event.target;
+  if (target.id === "theme") switchTheme();
+  if (target.matches("button.fold")) fold(target.closest("tr"), target.getAttribute("aria-expanded") === "true");
+  if (target.matches("a.more") && !event.ctrlKey && !event.metaKey) {
+    event.preventDefault();
+    if (target.hasAttribute("data-more")) loadMore(target).catch(() => location.assign(target.href));
+  }
+});
+
+// Empty filters would only lengthen the address.
+document.querySelector("form[role=search]")?.addEventListener("formdata", ({ formData }) => {
+  for (const [name, value] of [...formData]) if (!value) formData.delete(name);
+});
+
+document.addEventListener("keydown", (event) => {
+  const { key, target } = event;
+  if (key === "Enter" && (event.ctrlKey || event.metaKey)) return target.closest("#console")?.requestSubmit();
+  if (key === "Escape") return target.blur();
+  if (target.matches("input, textarea, select") || event.ctrlKey || event.metaKey || event.altKey) return;
+  const treeRow = target.closest("tr[data-node]");
+  if (key === "j" || key === "k") {
+    const rows = all("[data-row]").filter((link) => link.checkVisibility());
+    rows[Math.max(rows.indexOf(target) + (key === "j" ? 1 : -1), 0)]?.focus();
+  } else if (treeRow && (key === "ArrowLeft" || key === "ArrowRight")) {
+    fold(treeRow, key === "ArrowLeft");
+  } else if (key === "/") {
+    const field = document.querySelector("input[type=search], #console textarea");
+    if (field) event.preventDefault();
+    field?.focus();
+  } else {
+    all("[data-key]").find((link) => link.dataset.key === key)?.click();
+  }
+});
+
+stayLive().catch((error) => warn(`Live updates have stopped: ${error.message}. Reload to try again.`));
+continueSearch().catch((error) => warn(`The search stopped early: ${error.message}. Reload to try again.`));
