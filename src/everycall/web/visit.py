@@ -126,7 +126,7 @@ class Visit:
         return _render(self.request, template, 200, {"can_rate": self.post_feedback is not None, **context})
 
 
-def url(request: Request, *segments: str, **fields: object) -> str:
+def url(request: Request, /, *segments: str, **fields: object) -> str:
     path = "/".join(quote(segment, safe="") for segment in segments)
     return f"{quote(request.scope.get('root_path', ''))}/{path}{_query_string(fields)}"
 

@@ -24,7 +24,8 @@ ERRORS = """
 WITH ended AS (
     SELECT error_id, count(*) AS calls,
            bool_or(list_has_any(retention_reasons, ['root', 'promotion'])) AS escaped,
-           list_slice(list(struct_pack(call_id := call_id, fqn := fqn) ORDER BY started_at DESC, ended_at), 1, 12) AS frames
+           list_slice(list(struct_pack(call_id := call_id, fqn := fqn) ORDER BY started_at DESC, ended_at),
+                      1, 12) AS frames
     FROM retained_calls
     WHERE run_id = :run AND error_id IS NOT NULL
     GROUP BY error_id)
@@ -35,7 +36,8 @@ ORDER BY escaped DESC, thrown_at DESC
 LIMIT {limit}"""
 CONTEXTS = """
 SELECT node_id, parent_node_id, fqn, edge_kind, calls_started AS calls, calls_errored AS errors,
-       calls_selected AS kept, inclusive_ns, self_ns, await_ns, recursion_folded OR overflow_reason IS NOT NULL AS merged
+       calls_selected AS kept, inclusive_ns, self_ns, await_ns,
+       recursion_folded OR overflow_reason IS NOT NULL AS merged
 FROM calling_contexts
 WHERE run_id = :run
 ORDER BY depth, node_id"""
