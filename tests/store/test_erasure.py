@@ -136,7 +136,6 @@ def test_erasure_resumes_after_a_crash_at_any_step(tmp_path, monkeypatch):
             raise Crash
         real(*paths)
 
-    monkeypatch.setattr(os, "fsync", lambda descriptor: None)
     for steps in itertools.count(1):
         fill(store := tmp_path / str(steps))
         countdown = itertools.count(steps, -1)
@@ -175,7 +174,7 @@ def test_erasure_by_condition_reaches_the_index(project):
             writer.seal()
     assert project.sql("SELECT count(*) FROM runs") == [(30,)]
     parts = set(project.store.glob("index/*"))
-    for bad in ("featur = 'x'", " ", "true) UNION SELECT (1"):
+    for bad in ("featur = 'x'", " ", "false) OR (true"):
         refused = project.cli("erase", "--where", bad, "--yes")
         assert refused.returncode == 2
         assert "Traceback" not in refused.stderr

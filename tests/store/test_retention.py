@@ -241,7 +241,6 @@ def test_a_crash_at_any_step_of_compaction_loses_and_repeats_nothing(tmp_path, m
 
         return step
 
-    monkeypatch.setattr(os, "fsync", lambda descriptor: None)
     for steps in itertools.count():
         store = tmp_path / str(steps)
         for name in "abc":

@@ -65,23 +65,23 @@ def _shed_content(work: Maintenance, wanted: int, stage: int, lookup: RunLookup)
     packs = _oldest(inventory.generations(pack for pack in work.closed_packs() if pack.shed < stage), wanted)
     if not packs:
         return False
+    reach = inventory.joint_header(packs)
+    # A generation goes on after its last pack while values only repeat, so earlier ones may have left facts behind.
+    reach.first_at = 0
+    users = inventory.related((each for each in work.inventory.of_kind("segment") if each.shed < stage), reach)
 
     def edit(facts: Columns, header: sealed.Header) -> bool:
-        if stage == ALL_CONTENT:
-            return expiry.remove_values(facts, lambda run_id, at: "expired")
-        ordinary = {run_id for run_id, run in lookup.runs_of(facts, header).items() if lookup.is_ordinary(run)}
-        return expiry.remove_values(facts, lambda run_id, at: "expired" if run_id in ordinary else None)
+        runs = lookup.runs_of(facts, header) if stage == ORDINARY_CONTENT else {}
+        ordinary = {run_id for run_id, run in runs.items() if lookup.is_ordinary(run)}
 
-    segments = [segment for segment in work.inventory.of_kind("segment") if segment.shed < stage]
-    users = {
-        segment.name: segment
-        for generation in inventory.generations(packs)
-        for reach in [inventory.joint_header(generation)]
-        for segment in inventory.related(segments, reach)
-        # A later segment that reaches back here holds newer content too, unless it is of the same generation.
-        if segment.header.oldest_at <= reach.last_at or segment.header.first_at == reach.first_at > 0
-    }
-    compaction.compact(work, list(users.values()), edit, shed=stage)
+        def verdict(run_id: str, at: int) -> str | None:
+            return "expired" if at <= reach.last_at and (stage == ALL_CONTENT or run_id in ordinary) else None
+
+        return expiry.remove_values(facts, verdict)
+
+    compaction.compact(work, [each for each in users if each.header.last_at <= reach.last_at], edit, shed=stage)
+    # These hold newer facts too, so their turn comes again.
+    compaction.compact(work, [each for each in users if each.header.last_at > reach.last_at], edit)
     if stage == ALL_CONTENT:  # Also nodes whose facts were lost, which no edit points to.
         work.commit([], uncollected=[pack.name for pack in packs])
     # This goes before the packs are rewritten, so that their successors have it. Until then they await collection.

@@ -20,6 +20,7 @@ from everycall.store.snapshot import Snapshot
 WRITER_PATIENCE_SECONDS = 10
 
 _TAG_FIELDS = ("run_id", "started_at", "tenant", "subject", "other_tenants", "other_subjects")
+_READER_PATIENCE = 600 * 10**9
 # How long a process may take to write a run that it has started.
 _FLUSH_MARGIN = 60 * 10**9
 
@@ -57,7 +58,10 @@ def begin(work: Maintenance, selection: Selection) -> Tombstone:
 
 
 def finish(work: Maintenance, tombstone: Tombstone, wait: float = 0) -> Erasure | None:
-    """None if a live process has not let go of the runs within `wait` seconds. They stay denied."""
+    """None if a live process has not let go of the runs within `wait` seconds. They stay denied.
+
+    With no `wait`, it also gives way for some minutes to readers that are under way.
+    """
     deadline = time.monotonic() + wait
     while (heeded := _heeded(work, tombstone, deadline)) and _select_more(work, tombstone):
         pass
@@ -82,9 +86,11 @@ def finish(work: Maintenance, tombstone: Tombstone, wait: float = 0) -> Erasure 
         tombstone.signal = 0
         _save(work, tombstone)
         return None
-    # A reader that began earlier may still be building an index from the old files.
+    # A reader that began earlier still needs the old files, and may be building an index from them.
     if unread := locks.acquire(f"{work.directory}/{layout.READERS_LOCK}", wait=min(wait, 5)):
         unread.release()
+    elif not wait and time.time_ns() < tombstone.requested_at + _READER_PATIENCE:
+        return None
     work.empty_trash(grace_seconds=0)
     derived.prune_index(work, even_in_use=True)
     work.inventory.save()
