@@ -23,8 +23,9 @@ FORMS = [
 FILTERS = [
     "SELECT duration_ns FROM calls WHERE {p} AND fqn = 'f'",
     "SELECT duration_ns FROM (SELECT 'f' AS name) w JOIN calls ON {p} AND fqn = name",
-    "SELECT duration_ns FROM (SELECT * FROM calls WHERE fqn = 'f' UNION ALL SELECT * FROM calls WHERE false) u WHERE {p}",
-    "SELECT x FROM generate_series(0, 59) x WHERE EXISTS (SELECT 1 FROM calls WHERE duration_ns = x AND fqn = 'f' AND {p})",
+    "SELECT duration_ns FROM (SELECT * FROM calls UNION ALL SELECT * FROM calls WHERE false) u WHERE fqn = 'f' AND {p}",
+    "SELECT x FROM generate_series(0, 59) x"
+    " WHERE EXISTS (SELECT 1 FROM calls WHERE duration_ns = x AND fqn = 'f' AND {p})",
 ]
 
 

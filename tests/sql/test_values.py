@@ -99,7 +99,8 @@ def test_one_value(value, expression, expected):
             {"lost": 1},
         ),
         (
-            "SELECT sum(args['n']), max(args['n']), count(DISTINCT args['n']), avg(args['n']) FROM calls GROUP BY fqn ORDER BY fqn",
+            """SELECT sum(args['n']), max(args['n']), count(DISTINCT args['n']), avg(args['n']) FROM calls
+               GROUP BY fqn ORDER BY fqn""",
             [(4.5, 2.5, 2, 1.5), (LOST, LOST, 0, LOST)],
             BOTH,
         ),
@@ -110,7 +111,8 @@ def test_one_value(value, expression, expected):
             BOTH,
         ),
         (
-            "WITH c AS (SELECT fqn, args['n']::float AS n, args AS a FROM calls) SELECT a['s'] FROM c WHERE fqn = 'f' AND n > 2",
+            """WITH c AS (SELECT fqn, args['n']::float AS n, args AS a FROM calls) SELECT a['s'] FROM c
+               WHERE fqn = 'f' AND n > 2""",
             ["b"],
             {},
         ),
@@ -133,19 +135,29 @@ def test_one_value(value, expression, expected):
             {},
         ),
         (
-            "SELECT NOT EXISTS (SELECT * FROM calls WHERE execution_id = run_id AND args['n'] = 1) FROM runs ORDER BY run_id",
+            """SELECT NOT EXISTS (SELECT * FROM calls WHERE execution_id = run_id AND args['n'] = 1)
+               FROM runs ORDER BY run_id""",
             [False, LOST, True],
             BOTH,
         ),
         (
-            "SELECT (SELECT count(*) FROM calls WHERE execution_id = run_id AND args['n'] = 1) FROM runs ORDER BY run_id",
+            """SELECT (SELECT count(*) FROM calls WHERE execution_id = run_id AND args['n'] = 1)
+               FROM runs ORDER BY run_id""",
             [2, LOST, 0],
             BOTH,
         ),
         (
-            "SELECT run_id FROM runs WHERE run_id = 'r1' AND EXISTS (SELECT 1 FROM calls WHERE execution_id = run_id AND args['n'] = 1)",
+            """SELECT run_id FROM runs WHERE run_id = 'r1' AND EXISTS (SELECT 1 FROM calls
+               WHERE execution_id = run_id AND args['n'] = 1)""",
             ["r1"],
             {},
+        ),
+        (
+            """SELECT run_id FROM runs c WHERE EXISTS (SELECT 1 FROM calls d
+               WHERE execution_id = c.run_id AND NOT EXISTS (
+                   SELECT 1 FROM calls c WHERE c.call_id = d.call_id AND c.args['n'] IS NOT NULL))""",
+            ["r2"],
+            BOTH,
         ),
         ("SELECT total_calls IN (SELECT args['n'] FROM calls) FROM runs ORDER BY run_id", [True, LOST, LOST], BOTH),
         ("SELECT run_id FROM runs WHERE run_id NOT IN (SELECT execution_id FROM calls WHERE args['n'] = 1)", [], BOTH),
@@ -203,6 +215,11 @@ def test_what_cannot_be_answered_rightly_is_refused(source, sql, said):
     ("sql", "loaded", "attempted"),
     [
         ("SELECT fqn FROM calls", 0, 0),
+        (
+            "SELECT 1 FROM calls a WHERE EXISTS (FROM calls b WHERE b.args = a.args AND b.duration_ns > a.duration_ns)",
+            500,
+            1999,
+        ),
         ("SELECT args FROM calls ORDER BY duration_ns DESC LIMIT 20", 20, 20),
         ("SELECT * FROM (SELECT * FROM calls) c ORDER BY duration_ns DESC LIMIT 20", 20, 20),
         ("SELECT args['n']::int + 1 FROM calls ORDER BY duration_ns DESC LIMIT 20 OFFSET 5", 20, 20),

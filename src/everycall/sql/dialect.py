@@ -30,12 +30,19 @@ def _translated(table: dict[str, Any]) -> dict[str, Any]:
 class Flavour(Postgres):
     """PostgreSQL, except that sqlglot leaves most calls alone: it would reorder the arguments of DuckDB's own."""
 
+    # A value counts from 0 and a list from 1, so sqlglot must leave every subscript as it was typed.
+    INDEX_OFFSET = 0
+
     class Parser(PostgresParser):
         FUNCTIONS: ClassVar = {
             **_translated(PostgresParser.FUNCTIONS),
             **{name.upper(): partial(_aggregate, name) for name in functions.AGGREGATES},
         }
         FUNCTION_PARSERS: ClassVar = _translated(PostgresParser.FUNCTION_PARSERS)
+
+
+class Target(DuckDB):
+    INDEX_OFFSET = Flavour.INDEX_OFFSET
 
 
 def parse(sql: str) -> exp.Expr:
@@ -79,7 +86,7 @@ def _describe(error: ParseError) -> str:
 
 
 def for_engine(node: exp.Expr) -> str:
-    return node.sql(dialect=DuckDB, identify=True, comments=False, unsupported_level=ErrorLevel.RAISE)
+    return node.sql(dialect=Target, identify=True, comments=False, unsupported_level=ErrorLevel.RAISE)
 
 
 def for_people(node: exp.Expr) -> str:

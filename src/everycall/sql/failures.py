@@ -11,7 +11,7 @@ from everycall.sql.outcome import QueryError
 from everycall.sql.suggestions import Names
 
 # What follows these is about the rewritten query, which the user never saw.
-ENGINE_DETAIL = re.compile(r"\n\s*(?:LINE \d+:|Candidate |Either add it)|\n\n| Use TRY\(")
+ENGINE_DETAIL = re.compile(r"\n\s*(?:LINE \d+:|Candidate |Either add it|Did you mean)|\n\n| Use TRY\(")
 USERS_FAULT = (duckdb.ProgrammingError, duckdb.DataError, duckdb.NotSupportedError, SqlglotError)
 
 

@@ -9,6 +9,7 @@ from sqlglot.errors import OptimizeError
 from everycall.catalog import Relation
 from everycall.sql.dialect import parse
 from everycall.sql.passes.check import check
+from everycall.sql.passes.distinct_aliases import unshadow_aliases
 from everycall.sql.passes.json_arrows import arrows_to_subscripts
 from everycall.sql.passes.order_aliases import expand_order_aliases
 from everycall.sql.passes.output_names import name_outputs
@@ -52,5 +53,6 @@ def prepare(sql: str, params: Mapping[str, object], internal: bool) -> Prepared:
         tree = qualify_columns(tree, relations)
     except OptimizeError as error:
         raise names.missing_column(str(error)) or error from None
+    unshadow_aliases(tree)
     push_filters(tree)
     return Prepared(tree, used, dump_ids, True, names)

@@ -40,9 +40,9 @@ ARITHMETIC = (
 )
 SEARCHES = (exp.Like, exp.ILike, exp.SimilarTo, exp.RegexpLike, exp.RegexpILike, exp.StrPosition)
 TEXT_EDITS = (exp.DPipe, exp.Substring, exp.Trim, exp.RegexpReplace)
-CONTAINERS = (exp.Tuple, exp.Array, exp.Lambda, exp.Any, exp.All, exp.Explode, exp.Unnest, exp.Dot, exp.PropertyEQ)
+CONTAINERS = (exp.Tuple, exp.Array, exp.Lambda, exp.Any, exp.All, exp.Explode, exp.Unnest, exp.PropertyEQ)
 LONGEST_EXPRESSION = 500_000
-BUILDERS = ("list_value", "row", "struct_pack", "to_json", "unnest")
+BUILDERS = ("array_slice", "list_extract", "list_slice", "list_value", "row", "struct_pack", "to_json", "unnest")
 
 
 class Expressions:
@@ -169,6 +169,8 @@ class Expressions:
 
     def _check_operand(self, node: exp.Expr, child: exp.Expr, operand: Scalar) -> None:
         name = function_name(node)
+        if (isinstance(node, exp.Dot | exp.ArrayContainsAll) or node.key.startswith("jsonb")) and self.is_value(child):
+            raise refusal("This operator does not work on a value", "Use subscripts, as in args['user'][0] = 1.")
         if name in QUESTIONS and self.is_value(child):
             raise _computed_value_refusal()
         if (isinstance(node, CONTAINERS) or name in BUILDERS) and (operand.unknown or self.is_value(child)):

@@ -10,8 +10,8 @@ _OF_ONE_ARGUMENT = {
     # The state of the marker that the value is, or NULL.
     "value_unknown": f"""CASE WHEN starts_with(j, '{{"$unavailable":') THEN {_FIRST_TEXT} END""",
     # The state of a marker anywhere in it. Inside a string a quote is escaped, so no text can pass for one.
-    "value_inexact": r"""CASE WHEN NOT contains(j, '{"$') THEN NULL
-        WHEN contains(j, '{"$unavailable":') THEN regexp_extract(j, '\{"\$unavailable":"(\w+)', 1)
+    "value_inexact": """CASE WHEN NOT contains(j, '{"$') THEN NULL
+        WHEN contains(j, '{"$unavailable":') THEN split_part(split_part(j, '{"$unavailable":', 2), '"', 2)
         WHEN contains(j, '{"$truncated":') THEN 'truncated'
         WHEN contains(j, '{"$redacted":') THEN 'redacted'
         WHEN contains(j, '{"$opaque":') THEN 'unsupported' END""",
@@ -19,7 +19,7 @@ _OF_ONE_ARGUMENT = {
         WHEN {_TAGGED_STRING} THEN j ->> ('/' || {_FIRST_KEY}) ELSE j END""",
     "value_number": f"""TRY_CAST(CASE WHEN starts_with(j, '{{"$float":') THEN {_FIRST_TEXT} ELSE j END AS DOUBLE)""",
     "value_as_double": """CASE WHEN j IS NOT NULL THEN coalesce(value_number(j),
-        error('The value ' || left(j, 60) || ' is not a number. try_cast(... AS float) passes over such values')) END""",
+        error('The value ' || left(j, 60) || ' is not a number. try_cast(... AS float) skips such values')) END""",
     "value_as_operand": f"""CASE WHEN abs(value_number(j)) BETWEEN {2**53} AND {LARGEST_WHOLE_FLOAT}
         THEN error('Arithmetic would round the value ' || j || '. Cast it to bigint or to float first')
         ELSE value_as_double(j) END""",

@@ -55,29 +55,29 @@ class Planner:
                 "A query over values cannot have TABLESAMPLE or a join in parentheses",
                 "Write that part as a CTE; for a sample, use ORDER BY random() LIMIT n.",
             )
-        lateral = bool(free_columns(node))
+        needs = {column.table for column in free_columns(node)}
         unsteady = False
         if isinstance(node, exp.Table) and isinstance(node.this, exp.Identifier):
             shape = self._named(node.name)
         elif isinstance(node.this, exp.Query):
-            unsteady = lateral and (reduces(node) or is_volatile(node))
+            unsteady = bool(needs) and (reduces(node) or is_volatile(node))
             shape = self.nested(node.this, scope)
         else:
-            return self._generated(node, scope, lateral)
+            return self._generated(node, scope, needs)
         renamed = [*node.alias_column_names, *list(shape.kinds)[len(node.alias_column_names) :]]
         alias = node.alias_or_name
-        sql = f"{'LATERAL ' * lateral}({shape.sql}) AS {quoted(alias)}({', '.join(map(quoted, renamed))})"
+        sql = f"{'LATERAL ' * bool(needs)}({shape.sql}) AS {quoted(alias)}({', '.join(map(quoted, renamed))})"
         kinds = dict(zip(renamed, shape.kinds.values(), strict=False))
-        return Table(alias, sql, kinds, lateral=lateral, unsteady=unsteady, doubt=shape.doubt, monotone=shape.monotone)
+        return Table(alias, sql, kinds, needs=needs, unsteady=unsteady, doubt=shape.doubt, monotone=shape.monotone)
 
-    def _generated(self, node: exp.Expr, scope: Scope, lateral: bool) -> Table:
+    def _generated(self, node: exp.Expr, scope: Scope, needs: set[str]) -> Table:
         """VALUES, unnest or generate_series."""
         if node.find(exp.Select) or any(scope.kind_of(column) is not Kind.ORDINARY for column in free_columns(node)):
             raise refusal(
                 "In a query over values, a function in FROM cannot take a value or a subquery",
                 "Unnest in the select list of a CTE, as in unnest(args['tags']::text[]).",
             )
-        return Table(node.alias_or_name, for_engine(node), {}, lateral=lateral, unsteady=is_volatile(node))
+        return Table(node.alias_or_name, for_engine(node), {}, needs=needs, unsteady=is_volatile(node))
 
     def _named(self, name: str) -> Shape:
         """A CTE is planned when first read, so one that is never read loads nothing."""

@@ -23,8 +23,8 @@ class Table:
     kinds: dict[str, Kind]
     join: str = "JOIN"
     on: list[Condition] = field(default_factory=list)
-    # Whether it reads columns of the tables before it.
-    lateral: bool = False
+    # The other tables whose columns it reads.
+    needs: set[str] = field(default_factory=set)
     # Whether an outer join can stand NULLs in for it.
     optional: bool = False
     # Whether reading it twice could give other rows.
@@ -69,20 +69,32 @@ class Scope:
         """A query with one `handle` for each row that the conditions so far let through."""
         tables, filters = self._reaching(table)
         handle = f"{quoted(table.alias)}.{quoted(column)}"
-        sql = f"SELECT {handle} AS handle FROM {self.from_clause(tables)} WHERE {conjunction(filters)}"
+        matching = self._matching(filters, set())
+        return f"SELECT {handle} AS handle FROM {self.from_clause(tables)} WHERE {matching}"
+
+    def _matching(self, filters: list[Condition], inner: set[str]) -> str:
+        """The filters, of which those that use an outer query's columns must hold for some row of that query."""
+        visible = inner | {table.alias for table in self.tables}
+        here = conjunction([each for each in filters if each.aliases <= visible])
         outer = self.parent
-        while outer:
-            rows = f'{outer.from_clause()} CROSS JOIN LATERAL ({sql}) AS "inner rows"'
-            sql = f'SELECT "inner rows".handle FROM {rows} WHERE {conjunction(outer.filters)}'
-            outer = outer.parent
-        return sql
+        if not outer or outer.from_is_correlated():
+            return here
+        beyond = [*(each for each in filters if not each.aliases <= visible), *outer.filters]
+        return f"{here} AND EXISTS (SELECT 1 FROM {outer.from_clause()} WHERE {outer._matching(beyond, visible)})"
+
+    def from_is_correlated(self) -> bool:
+        needed = [
+            *(table.needs for table in self.tables),
+            *(each.aliases for table in self.tables for each in table.on),
+        ]
+        return not set().union(*needed) <= {table.alias for table in self.tables}
 
     def _reaching(self, table: Table) -> tuple[list[Table], list[Condition]]:
         local = {each.alias for each in self.tables}
         if self.joins_pending:
             narrowing = [*([] if table.optional else self.filters), *(table.on if table.join in NARROWED else [])]
             return [table], [each for each in narrowing if each.aliases & local <= {table.alias}]
-        if not self.only_inner_joins() or any(each.lateral for each in self.tables):
+        if not self.only_inner_joins() or any(each.needs for each in self.tables):
             return self.tables, self.filters
         # A table that only a value ties to this one is left out: joining it here would pair every row with every row.
         tied = {table.alias}

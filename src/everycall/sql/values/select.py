@@ -123,7 +123,7 @@ class SelectPlan:
 
     def _doubt(self) -> str | None:
         tables = self.scope.tables
-        doubts = [self.filters.doubt(), *(table.doubt for table in tables if not table.lateral)]
-        if self.unsure or any(table.doubt and table.lateral for table in tables):
+        doubts = [self.filters.doubt(), *(table.doubt for table in tables if not table.needs)]
+        if self.unsure or any(table.doubt and table.needs for table in tables):
             doubts.append(text_literal(min(state for read in self.planner.staging.reads for state in read.inexact)))
         return first_of(doubts)

@@ -87,6 +87,11 @@ def load_paths(clauses: Iterable[exp.Expr], scope: Scope, staging: Staging) -> N
             "A value is examined beside a correlated subquery in FROM that has a LIMIT, an aggregate or a window",
             "Select the value in a CTE first, and examine it outside.",
         )
+    if found and scope.from_is_correlated():
+        raise refusal(
+            "A subquery that examines values uses an outer column in its FROM clause",
+            "Move that condition to the subquery's WHERE.",
+        )
     tables = {table.alias: table for table in scope.tables}
     probes = {(alias, column): scope.probe(tables[alias], column) for alias, column in found}
     for (alias, column), paths in found.items():
