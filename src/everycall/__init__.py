@@ -1,10 +1,28 @@
 """An always-on recorder for Python LLM and agent programs."""
 
+from everycall.agent_api import outcome, retrieved, tag
 from everycall.api import current_run_id, dump, flush, run, start
-from everycall.recorder.marks import capture, entrypoint, ignore
+from everycall.ratings import feedback
+from everycall.recorder.marks import capture, entrypoint, ignore, llm, tool
 
 __version__ = "0.1.0"
-__all__ = ["capture", "current_run_id", "dump", "entrypoint", "flush", "ignore", "query", "run", "start"]
+__all__ = [
+    "capture",
+    "current_run_id",
+    "dump",
+    "entrypoint",
+    "feedback",
+    "flush",
+    "ignore",
+    "llm",
+    "outcome",
+    "query",
+    "retrieved",
+    "run",
+    "start",
+    "tag",
+    "tool",
+]
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:

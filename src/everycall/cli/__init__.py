@@ -15,6 +15,7 @@ COMMANDS = {
     "query": "answer a SQL query",
     "playground": "browse the store in a web page",
     "dump": "ask live processes to save their tape now",
+    "feedback": "rate a run",
     "verify": "check every file of the store",
     "gc": "apply retention now, and keep each value once",
     "erase": "erase the runs of a tenant, a subject or a condition",

@@ -59,11 +59,11 @@ class Encoder:
                 pass
         return self.encode_plain(_parse(body))
 
-    def scrub(self, text: str, field: str = "") -> str:
-        """Filter a label, URL or comment. `strict` withholds it unless `field` names one of `inert_fields`."""
+    def scrub(self, text: str, field: str = "", is_name: bool = False) -> str:
+        """Filter a label, URL or comment. `strict` withholds it unless it `is_name` or `field` is an inert one."""
         name: bytes = field.encode(errors="replace")
         flags: cython.int = self.walk.redactor.fields.classify(name, len(name))
-        if flags & LEVEL or (self.walk.strict and not flags & INERT):
+        if flags & LEVEL or (self.walk.strict and not flags & INERT and not is_name):
             return "[redacted]"
         data: bytes = text.encode(errors="backslashreplace")
         # Its own, because the walk's may be in the middle of a text on another thread.
@@ -71,6 +71,10 @@ class Encoder:
         if redactor.scan(data, len(data)):
             data = redactor.clean.data[: redactor.clean.used]
         return data.decode()
+
+    def is_inert(self, field: str) -> bool:
+        name: bytes = field.encode(errors="replace")
+        return bool(self.walk.redactor.fields.classify(name, len(name)) & INERT)
 
     def drain(self) -> list[tuple[bytes, bytes]]:
         """The (cid, node) pairs made since the last call, children before their parents."""

@@ -6,8 +6,8 @@ from types import CodeType, FunctionType
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
-    from collections.abc import Callable
-    from typing import overload
+    from collections.abc import Callable, Iterable
+    from typing import Any, overload
 
 
 class Marks:
@@ -22,9 +22,17 @@ class Marks:
 # By the id of the code, since equal code objects may come from different files.
 marked: dict[int, Marks] = {}
 listeners: list[Callable[[Marks], None]] = []
+# By a class's module and name: the functions inside an instance, such as a framework's tool object. None is skipped.
+WRAPPED_BY: dict[str, Callable[[Any], Iterable[object]]] = {}
 
 
 def mark(target: object, reason: str | None = None, **changes: bool) -> None:
+    for base in type(target).__mro__:
+        if (unwrap := WRAPPED_BY.get(f"{base.__module__}.{base.__qualname__}")) is not None:
+            for inner in unwrap(target):
+                if inner is not None:
+                    mark(inner, reason, **changes)
+            return
     code = _code_of(target)
     marks = marked.get(id(code)) or marked.setdefault(id(code), Marks(code))
     vars(marks).update(changes)
@@ -54,6 +62,18 @@ def _code_of(target: object) -> CodeType:
 def entrypoint[F](function: F) -> F:
     """Make each call the root of a run. Inside another open run it is a retained call of that run."""
     mark(function, entrypoint=True)
+    return function
+
+
+def llm[F](function: F) -> F:
+    """Make each call the LLM call of the model requests below it, and retain it."""
+    mark(function, "llm")
+    return function
+
+
+def tool[F](function: F) -> F:
+    """Record each call as a tool call, whether or not a model asked for it under this name."""
+    mark(function, "tool")
     return function
 
 

@@ -52,6 +52,7 @@ class Recording:
         self.settings, self.project_code, self._tool, self._upkeep = settings, project_code, tool, upkeep
         self.announce = False
         self.ended = False
+        self.before_end: list[Callable[[], None]] = []
         captured.use(Capturer(settings, project_code.is_project_module) if settings.capture_values else None)
         endings.treat_as_control_flow(settings.control_flow)
         policy.set_slow_call(settings.slow_call)
@@ -144,6 +145,8 @@ class Recording:
         callbacks.disable(self._tool)
         if self.writer.is_dormant:
             return
+        for hook in self.before_end:
+            hook()
         sweeps.end_all_but_main()
         self.main.close(error)
         try:

@@ -18,6 +18,8 @@ cdef class Run:
     cdef readonly int64_t started_at, born
     cdef public str error_type
     cdef public dict fields, tags
+    cdef dict identities
+    cdef object ledger
     cdef public int64_t calls_retained, threads_total, dumps_suppressed, values_kept, values_lost, records_lost
     cdef int64_t duration, holds, contexts, calls_started, calls_ended, calls_errored, calls_cancelled
     cdef Value input, output

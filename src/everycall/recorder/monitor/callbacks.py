@@ -48,7 +48,7 @@ from cython.cimports.everycall.recorder.monitor.structs import (
     GENERATOR,
     HAS_EXTRAS,
     HELD,
-    KEPT_FROM_START,
+    LOOKED_AT,
     PLANTED,
     REBINDS,
     RESUME,
@@ -144,7 +144,7 @@ def on_start(callee: p_void, arguments: Arguments, count: cython.size_t, names: 
     note: cython.size_t = note_on(arguments[0])
     thread: ThreadState = PyThreadState_Get()
     frame: FramePointer = running_frame(thread)
-    if note and not note & LIBRARY and not cast(Function, cast(p_void, note)).traits & (ENTRYPOINT | KEPT_FROM_START):
+    if note and not note & LIBRARY and not cast(Function, cast(p_void, note)).traits & LOOKED_AT:
         caller: CallPointer = nearest(frame.previous)
         slot: CallSlot = slot_of(frame)
         if caller and caller.context == thread.context and not slot[0] and table.spare:
@@ -208,7 +208,7 @@ def place_call(function: Function, frame: FramePointer) -> None:
         return
     if not caller:
         join_thread(call, link)
-    if function.traits & (ENTRYPOINT | KEPT_FROM_START):
+    if function.traits & LOOKED_AT:
         begin_marked(call)
 
 

@@ -15,7 +15,7 @@ cdef struct Table:
 cdef Table table
 
 cdef class Extras:
-    cdef object kept, link, token
+    cdef object kept, link, token, notes
     cdef list hosted
     cdef bint begins_thread, is_root
     cdef void *token_context

@@ -21,6 +21,7 @@ cdef class Link:
     cdef void *context
     cdef public object name
     cdef object thread, weak
+    cdef dict naming
 
 cdef class Carrier:
     cdef Link own, for_copies

@@ -26,6 +26,7 @@ CARRIER = cython.declare(object, ContextVar("everycall"))
 last_serial = cython.declare(uint64_t, 0)
 main_root = cython.declare(CallPointer, NULL)
 main_context = cython.declare(object, None)
+naming_here = cython.declare(object, None)
 # Links by the id of a coroutine whose task was given a context, and so took no copy of its spawner's.
 adopted: dict[int, Link] = {}
 
@@ -174,7 +175,15 @@ def new_link(kind: cython.int, frame: FramePointer) -> Link:
         link = link_to(kind, origin.run)
         link.node, link.site, link.spawner = origin.node, origin.site, origin.spawner
         link.spawner_id, link.anchor, link.parent_thread = origin.spawner_id, origin.anchor, origin.parent_thread
+    if naming_here is not None:
+        link.naming = naming_here()  # type: ignore[operator]
     return link
+
+
+def name_links_by(function: object) -> None:
+    """From now on each link notes the agent and prompt version that hold where it is made."""
+    global naming_here
+    naming_here = function
 
 
 def pass_to_copies(link: Link) -> None:

@@ -12,6 +12,7 @@ from cython.cimports.everycall.recorder.monitor.functions import Function
 from cython.cimports.everycall.recorder.monitor.interpreter import ObjectPointer, note_on, set_note
 from cython.cimports.everycall.recorder.monitor.sight import LIBRARY
 from cython.cimports.everycall.recorder.monitor.spawns import CALLED_NAMES
+from cython.cimports.everycall.recorder.monitor.structs import NAMED_LIKE_TOOL
 from cython.cimports.everycall.recorder.monitor.watch import Watch, watch_for
 
 from everycall.recorder.marks import Marks, listeners, marked
@@ -24,6 +25,7 @@ if TYPE_CHECKING:
 
 CO_OPTIMIZED = 0x1
 MOST_KNOWN_FILES = 50_000
+MOST_TOOL_NAMES = 10_000
 EVENTS = sys.monitoring.events
 RETURNS = cython.declare(cython.int, EVENTS.PY_RETURN)
 SUSPENDS = cython.declare(cython.int, EVENTS.PY_YIELD | EVENTS.PY_RESUME)
@@ -34,6 +36,7 @@ rules = cython.declare(object, None)
 sources = cython.declare(dict, {})
 # Kept for good, as nodes borrow them. Code that is compiled again unchanged finds its old entry.
 functions = cython.declare(dict, {})
+tool_names = cython.declare(set, set())
 
 
 def install(tool_id: int, project_code: ProjectCode) -> None:
@@ -84,7 +87,21 @@ def function_for(code: CodeType, namespace: Any) -> Function:
         function = functions.setdefault((filename, code), Function(code, source))
     if marks is not None:
         function.apply(marks)
+    if code.co_name in tool_names:
+        function.traits |= NAMED_LIKE_TOOL
     return function
+
+
+def look_out_for_tool(name: str) -> None:
+    """Have the calls of every function with this name looked at, from now on."""
+    if name not in tool_names:
+        if len(tool_names) >= MOST_TOOL_NAMES:
+            tool_names.clear()
+        tool_names.add(name)
+        function: Function
+        for function in functions.values():
+            if function.code.co_name == name:
+                function.traits |= NAMED_LIKE_TOOL
 
 
 @cython.cfunc

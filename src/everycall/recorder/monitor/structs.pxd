@@ -33,6 +33,8 @@ cdef enum:  # traits of a function, which its calls start out with
     NO_INPUTS = 128
     NO_OUTPUT = 256
     NO_ERROR = 512
+    NAMED_LIKE_TOOL = 16384
+    LOOKED_AT = ENTRYPOINT | KEPT_FROM_START | NAMED_LIKE_TOOL  # its calls take the slow way in
     # and of a call alone
     HAS_EXTRAS = 1024
     SLOW_BELOW = 2048

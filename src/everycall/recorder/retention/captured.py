@@ -28,11 +28,15 @@ def use(chosen: Capturer | None) -> None:
     capturer = chosen
 
 
+def has_room(of_failure: cython.bint) -> cython.bint:
+    return session.queued_bytes < (MOST_QUEUED_BYTES_FOR_FAILURES if of_failure else MOST_QUEUED_BYTES)
+
+
 @cython.cfunc
 def take(run: Run, of_failure: cython.bint, method: str, first: object, second: object) -> Value:
     if capturer is None:
         return NOT_CAPTURED
-    if session.queued_bytes >= (MOST_QUEUED_BYTES_FOR_FAILURES if of_failure else MOST_QUEUED_BYTES):
+    if not has_room(of_failure):
         run.values_lost += 1
         count_issue(run, "value_capture", "values", "queue_full")
         return LOST

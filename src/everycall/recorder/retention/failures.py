@@ -213,7 +213,7 @@ def decide(run: Run) -> None:
 def promote(run: Run, error: BaseException) -> None:
     """Retain, with arguments, every call of the run that the error, its causes or its members ended."""
     promoted: set[int] = set()
-    for each in _related(error):
+    for each in related_errors(error):
         trace = TRACEBACK(each)
         while trace is not None:  # outermost first, so a caller is retained before its callee looks for it
             failure: Failure = note_for(trace.tb_frame, each)
@@ -243,7 +243,7 @@ def promote_call(failure: Failure, error: object, frame: FramePointer, parent_is
     failure.thrown.changed()
 
 
-def _related(error: BaseException) -> list[BaseException]:
+def related_errors(error: BaseException) -> list[BaseException]:
     """The exceptions that a traceback of this one would show."""
     found, seen = [error], {id(error)}
     for each in found:

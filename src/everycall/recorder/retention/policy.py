@@ -5,6 +5,7 @@ from __future__ import annotations
 
 import cython
 from cython import NULL, address, cast
+from cython.cimports.everycall.recorder.agents.tools import notice_tool
 from cython.cimports.everycall.recorder.monitor.calls import (
     Extras,
     Hosting,
@@ -19,10 +20,12 @@ from cython.cimports.everycall.recorder.monitor.functions import Function, Site
 from cython.cimports.everycall.recorder.monitor.links import enter_run, leave_run
 from cython.cimports.everycall.recorder.monitor.structs import (
     CANCELLED,
+    ENTRYPOINT,
     ERRORED,
     EXITED,
     GENERATOR,
     MODULE,
+    NAMED_LIKE_TOOL,
     NO_OUTPUT,
     RUNNING,
     SLOW_BELOW,
@@ -77,11 +80,15 @@ def begin_root(call: CallPointer, site: Site | None) -> None:
 
 
 def begin_marked(call: CallPointer) -> None:
-    for reason in cast(Function, call.function).reasons:
+    reasons = cast(Function, call.function).reasons
+    for reason in reasons:
         keep(call, reason)
-    if kept_of(call) is None:  # an entrypoint inside another run
+    if kept_of(call) is None and call.traits & ENTRYPOINT:  # inside another run
         keep(call, "manual")
-    kept_of(call).take_arguments(call.frame, NULL, "entry")
+    if call.traits & NAMED_LIKE_TOOL or "tool" in reasons:
+        notice_tool(call)
+    if kept_of(call) is not None:
+        kept_of(call).take_arguments(call.frame, NULL, "entry")
 
 
 def call_ended(call: CallPointer, ending: cython.int, outcome: object, at: int64_t, has_frame: cython.bint) -> None:
@@ -107,6 +114,8 @@ def call_ended(call: CallPointer, ending: cython.int, outcome: object, at: int64
         kept.end(ending, at, call.total)
         kept.result = result or kept.result
         kept.settled = not is_root
+    if extras is not None and extras.notes is not None:
+        extras.notes.call_ended(outcome if ending == ERRORED else None)
     if extras is not None and extras.begins_thread:
         end_thread(call, ending, at)
     if slowest:

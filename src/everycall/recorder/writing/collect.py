@@ -27,6 +27,8 @@ from cython.cimports.everycall.recorder.retention.kept import oldest_generation
 from cython.cimports.everycall.recorder.runs import Batch, Record, Run, session
 from cython.cimports.libc.stdint import int64_t
 
+from everycall.recorder.agents.tags import filter_tags
+
 TYPE_CHECKING = False
 if TYPE_CHECKING:
     from everycall.evidence.facts import Path
@@ -63,6 +65,8 @@ def collect(batch: Batch, service: str | None, refresh: cython.bint, closing: cy
         if not run.named:
             run.changed()
         batch.encode(run.input)
+        if run.tags and run.named:
+            filter_tags(run, batch.encoder)
     # They cannot during this part, so a call is either open or counted, never both.
     new_paths: list[NewPath] = []
     at: int64_t = now()
@@ -256,13 +260,15 @@ def write_run(run: Run, batch: Batch, service: str | None, at: int64_t) -> None:
     if run.settling:
         record: Record
         for record in run.attached or ():
-            batch.add(record.fact(batch), True)
+            if (last := record.fact(batch)) is not None:
+                batch.add(last, True)
         put_away(run)
 
 
 @cython.cfunc
 def put_away(run: Run) -> None:
     run.over, run.attached, run.issues, run.undecided = True, None, None, None
+    run.ledger = None
     free_tree(run)
     del session.runs[run.number]
 

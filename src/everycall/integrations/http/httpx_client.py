@@ -1,0 +1,88 @@
+# cython: binding=False
+"""httpx and httpx2, which the openai, anthropic and google-genai packages send through."""
+
+from __future__ import annotations
+
+from gc import get_referents
+
+import cython
+from cython.cimports.everycall.integrations.http.observing import begin, follow, followed, reply_headers, sent, unfollow
+from cython.cimports.everycall.recorder.agents.attempts import Attempt
+from cython.cimports.everycall.recorder.monitor.interpreter import ObjectPointer, frame_of, is_awaited_yield
+from cython.cimports.everycall.recorder.monitor.watch import local_in
+
+from everycall.integrations.formats.endpoints import recognise
+from everycall.integrations.http.observing import reading_failed, send_failed, waits
+from everycall.recorder.agents.attempts import LEFT, READ
+from everycall.recorder.monitor.watch import watch
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from types import FrameType
+    from typing import Any
+
+
+def install() -> None:
+    for package in ("httpx", "httpx2"):
+        client, models = f"/{package}/_client.py", f"/{package}/_models.py"
+        watch(client, "Client.send", started=_blocking_send, returned=_answered, raised=send_failed)
+        watch(client, "AsyncClient.send", started=_send, returned=_answered, raised=send_failed)
+        ending = {"returned": _read, "raised": reading_failed}
+        watch(models, "Response.iter_raw", started=waits, resumed=waits, yielded=_piece, **ending)
+        watch(models, "Response.aiter_raw", yielded=_async_piece, **ending)
+        watch(models, "Response.close", started=_closed)
+        watch(models, "Response.aclose", started=_closed)
+
+
+def _send(frame: FrameType, _: object) -> Attempt | None:
+    request = local_in(frame_of(frame), "request")
+    if getattr(request, "method", None) != "POST" or (endpoint := recognise("POST", str(request.url))) is None:
+        return None
+    # `content` would raise for a body that is streamed.
+    return begin(frame, endpoint, getattr(request, "_content", None), request.headers.get("user-agent"))
+
+
+def _blocking_send(frame: FrameType, _: object) -> None:
+    if (attempt := _send(frame, None)) is not None:
+        attempt.block()
+
+
+def _answered(frame: FrameType, response: Any) -> None:
+    attempt: Attempt = sent(frame)
+    if attempt is None:
+        return
+    content = getattr(response, "_content", None)
+    attempt.answered(int(response.status_code), reply_headers(response.headers, content is not None))
+    if content is None:
+        follow(response, attempt, response)
+    else:
+        attempt.feed(bytes(content))
+        attempt.end(READ)
+
+
+def _piece(frame: FrameType, piece: Any) -> None:
+    attempt: Attempt = followed(local_in(frame_of(frame), "self"))
+    if attempt is not None:
+        attempt.unblock()
+        attempt.feed(bytes(piece))
+
+
+def _async_piece(frame: FrameType, wrapped: object) -> None:
+    if not is_awaited_yield(cython.cast(ObjectPointer, wrapped)):
+        attempt: Attempt = followed(local_in(frame_of(frame), "self"))
+        if attempt is not None:
+            attempt.feed(bytes(get_referents(wrapped)[0]))
+
+
+def _read(frame: FrameType, _: object) -> None:
+    if (attempt := unfollow(local_in(frame_of(frame), "self"))) is not None:
+        attempt.end(READ)
+
+
+def _closed(frame: Any, _: object) -> None:
+    """A response also closes itself when it has been read, and then the reader is left to say how that went."""
+    response = local_in(frame_of(frame), "self")
+    if followed(response) is not None and (
+        frame.f_back is None or not frame.f_back.f_code.co_name.endswith("iter_raw")
+    ):
+        unfollow(response).end(LEFT)

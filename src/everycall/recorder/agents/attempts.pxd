@@ -1,0 +1,30 @@
+from libc.stdint cimport int64_t, uint64_t
+
+from everycall.recorder.agents.notes cimport Notes
+from everycall.recorder.agents.origins cimport Origin
+from everycall.recorder.monitor.structs cimport Call
+
+cdef class Attempt:
+    cdef Origin origin
+    cdef readonly Notes notes
+    cdef readonly object wire, endpoint, user_agent, status, headers
+    cdef readonly dict naming
+    cdef readonly uint64_t number
+    cdef readonly int64_t born, started_at, failed_at, ended_at
+    cdef readonly str ending
+    cdef readonly list pieces, arrivals
+    cdef readonly bint overlong, content_lost
+    cdef public object body, request, reply, first_token_ns, row, weight
+    cdef public bint posted
+    cdef int reads  # of its reply, under way inside one another
+    cdef object scan, fingerprint
+    cdef int64_t size, heard_at
+    cdef Call *blocked
+    cdef uint64_t blocked_id
+    cdef post(self)
+    cpdef answered(self, int status, dict headers)
+    cpdef feed(self, bytes piece)
+    cpdef block(self)
+    cpdef unblock(self)
+    cpdef fail(self, BaseException error)
+    cpdef end(self, str ending, int64_t at=*)
