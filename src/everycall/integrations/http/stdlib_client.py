@@ -116,10 +116,9 @@ def end_if_read(response: Any) -> None:
         unfollow(response).end(BROKEN if response.length else READ)
 
 
-def _closed(frame: Any, _: object) -> None:
-    """urllib3 closes a response when its own reading ends, and its watch is left to say how that went."""
+def _closed(frame: FrameType, _: object) -> None:
+    """A response that is closed in the course of a read is left to that read, which knows how it went."""
     response = local_in(frame_of(frame), "self")
-    if followed(response) is not None and (
-        frame.f_back is None or frame.f_back.f_code.co_name not in ("read_chunked", "_error_catcher")
-    ):
+    attempt: Attempt = followed(response)
+    if attempt is not None and not attempt.reads:
         unfollow(response).end(LEFT)

@@ -39,11 +39,13 @@ def _carrier(frame: FrameType) -> object:
 
 def _waits(frame: FrameType, _: object) -> None:
     if (attempt := followed(_carrier(frame))) is not None:
+        attempt.reads = 1
         attempt.block()
 
 
 def _has_waited(frame: FrameType, _: object) -> None:
     if (attempt := followed(_carrier(frame))) is not None:
+        attempt.reads = 0
         attempt.unblock()
 
 

@@ -1,0 +1,114 @@
+"""Tool calls come from the wire, and are linked to the project's functions."""
+
+from provider import Answer
+
+AGENT = """
+        import httpx2
+        client = httpx2.Client(verify=False)
+
+        def agent(carry_out):
+            messages = list(ASK["messages"])
+            while True:
+                message = client.post(CHAT, json=ASK | {"messages": messages}).json()["choices"][0]["message"]
+                if not message.get("tool_calls"):
+                    return
+                messages.append(message)
+                for call in reversed(message["tool_calls"]):
+                    try:
+                        result = carry_out(call["function"]["name"], json.loads(call["function"]["arguments"]))
+                    except Exception as error:
+                        result = f"error: {error}"
+                    messages.append({"role": "tool", "tool_call_id": call["id"], "content": str(result)})
+"""
+LINKED = """SELECT tool_call_id, name, tool_calls.status, tool_calls.error_type, result, "return"
+            FROM tool_calls LEFT JOIN retained_calls USING (run_id, call_id) ORDER BY 1, 2"""
+
+
+def test_calls_are_linked_by_name_and_arguments_whatever_their_order(converse):
+    app = converse(
+        AGENT
+        + """
+        def weather(city):
+            return {"Oslo": 3, "Rome": 20}[city]
+
+        weather("Oslo")
+        agent(lambda name, arguments: globals()[name](**arguments))
+        weather("Rome")
+    """,
+        Answer(tools=[*(("weather", {"city": city}) for city in ("Oslo", "Rome", "Ur")), ("unknown", {})]),
+        Answer(),
+    )
+    assert app.sql(LINKED) == [
+        ("call_1", "weather", "succeeded", None, "3", 3),
+        ("call_2", "weather", "succeeded", None, "20", 20),
+        ("call_3", "weather", "failed", "KeyError", "error: 'Ur'", None),
+        ("call_4", "unknown", "answered", None, "error: 'unknown'", None),
+    ]
+    assert app.sql("SELECT count(*) FROM retained_calls WHERE fqn = 'app.weather'") == [(3,)]
+    assert app.sql("SELECT tool_calls FROM runs") == [(4,)]
+
+
+def test_a_marked_function_is_linked_under_another_name_or_stands_alone(converse):
+    app = converse(
+        AGENT
+        + """
+        from everycall.recorder import marks
+
+        class Boxed:
+            def __init__(self, function):
+                self.inside = function
+
+        marks.WRAPPED_BY["__main__.Boxed"] = lambda box: [box.inside, None]
+
+        @everycall.tool
+        @Boxed
+        def look_up(city):
+            return len(city)
+
+        agent(lambda name, arguments: look_up.inside(**arguments))
+        look_up.inside("Paris")
+    """,
+        Answer(tools=[("weather", {"city": "Oslo"})]),
+        Answer(),
+    )
+    assert app.sql(LINKED) == [
+        ("call_1", "weather", "succeeded", None, "4", 4),
+        (None, "look_up", "succeeded", None, None, 5),
+    ]
+
+
+def test_a_tool_called_before_its_stream_ends_is_linked(converse):
+    app = converse(
+        """
+        import httpx2
+
+        def weather(city):
+            return 3
+
+        with httpx2.stream("POST", CHAT, json=STREAM) as reply:
+            for line in reply.iter_lines():
+                if '"weather"' in line:
+                    weather("Oslo")
+                    everycall.flush()
+        """,
+        Answer(tools=[("weather", {"city": "Oslo"})], pause=0.01),
+    )
+    assert app.sql(LINKED) == [("call_1", "weather", "succeeded", None, None, 3)]
+
+
+def test_arguments_and_results_are_filtered_and_their_fields_listed(converse):
+    app = converse(
+        AGENT + "        agent(lambda *_: 'card 4111 1111 1111 1111')",
+        Answer(tools=[("log_in", {"password": "hunter2", "site": "shop", "note": "x"})]),
+        Answer(),
+        inert_fields="site",
+    )
+    assert app.sql("SELECT field, filtered, inert FROM tool_fields ORDER BY 1") == [
+        ("note", False, False),
+        ("password", True, False),
+        ("site", False, True),
+    ]
+    printed = str(app.query("SELECT args, result FROM tool_calls").rows)
+    assert "shop" in printed
+    assert "hunter2" not in printed
+    assert "4111" not in printed
