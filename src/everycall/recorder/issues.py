@@ -9,6 +9,7 @@ from cython.cimports.everycall.recorder.runs import Batch, Record, Run, session
 from cython.cimports.libc.stdint import int64_t
 
 
+@cython.no_gc
 @cython.cclass
 class Issue(Record):  # type: ignore[misc]
     key: tuple[str | None, str, str, str]

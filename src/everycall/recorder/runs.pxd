@@ -62,8 +62,11 @@ cdef class Session:
     cdef int64_t queued_bytes
     cdef public object wake_writer, shed
     cdef bint writer_woken
+    cdef public bint stalled  # the store is refusing writes
+    cdef int since_nap
     cpdef str run_id(self, uint64_t number)
     cdef backlog_grew(self)
+    cdef void let_writer_catch_up(self) noexcept
 
 cdef Session session
 cdef Value NOT_APPLICABLE, NOT_CAPTURED, PENDING, LOST

@@ -1,5 +1,8 @@
 # cython: binding=False
-"""Runs, the records that belong to them, and the queue in which both wait for the writer."""
+"""Runs, the records that belong to them, and the queue in which both wait for the writer.
+
+They are hidden from the garbage collector, which a backlog would otherwise keep busy. `put_away` breaks their cycles.
+"""
 
 from __future__ import annotations
 
@@ -10,6 +13,7 @@ from cython.cimports.everycall.recorder.monitor.clock import wall
 from cython.cimports.everycall.recorder.monitor.functions import Function
 from cython.cimports.everycall.recorder.monitor.structs import mix
 from cython.cimports.libc.stdint import int64_t, uint64_t
+from cython.cimports.posix.unistd import usleep
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -21,8 +25,11 @@ if TYPE_CHECKING:
 BUSY_BACKLOG = cython.declare(cython.Py_ssize_t, 2048)
 FULL_BACKLOG = cython.declare(cython.Py_ssize_t, 120_000)
 BUSY_BYTES = cython.declare(int64_t, 2 << 20)
+RECORDS_BETWEEN_NAPS = cython.declare(cython.int, 64)
+NAP_MICROSECONDS = cython.declare(cython.int, 100)
 
 
+@cython.no_gc
 @cython.cclass
 class Value:
     """A captured value. It is `pending` until the writer has encoded its snapshot."""
@@ -38,6 +45,7 @@ def absent(state: str) -> Value:
     return value
 
 
+@cython.no_gc
 @cython.cclass
 class Run:
     """A run stays in memory until its root has ended, no call is open and nothing holds it for later work."""
@@ -100,6 +108,7 @@ class Batch:
             value.state, value.cid = self.encoder.encode(snapshot)
 
 
+@cython.no_gc
 @cython.cclass
 class Record:
     """Something of a run that becomes one fact: written after each change, and for the last time once settled."""
@@ -159,6 +168,20 @@ class Session:
             self.wake_writer()
         if size > FULL_BACKLOG:
             self.shed(FULL_BACKLOG * 3 // 4)
+
+    def let_writer_catch_up(self) -> cython.void:
+        """Hand over the GIL for a moment when the writer is falling behind.
+
+        It would otherwise wait a whole switch interval after each system call, while the program adds thousands of
+        runs. This never waits for the writer itself, so a stuck disk costs each record a few microseconds at most.
+        """
+        behind: cython.bint = len(self.changed_records) > BUSY_BACKLOG or self.queued_bytes > 2 * BUSY_BYTES
+        if behind and not self.stalled:
+            self.since_nap += 1
+            if self.since_nap >= RECORDS_BETWEEN_NAPS or self.queued_bytes > 4 * BUSY_BYTES:
+                self.since_nap = 0
+                with cython.nogil:
+                    usleep(NAP_MICROSECONDS)
 
 
 # A forked child's links may still point into the trees of its parent's runs.

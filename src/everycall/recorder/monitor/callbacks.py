@@ -266,6 +266,7 @@ def end_slowly(
     except BaseException as error:
         report(error)
     thread.py_recursion_remaining -= HEADROOM
+    session.let_writer_catch_up()
 
 
 @cython.cfunc

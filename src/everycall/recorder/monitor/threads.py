@@ -27,6 +27,7 @@ KEPT_OF_AN_EDGE = cython.declare(cython.int, 8)
 STATUSES = cython.declare(tuple, ("completed", "errored", "cancelled"))
 
 
+@cython.no_gc
 @cython.cclass
 class LogicalThread(Record):  # type: ignore[misc]
     def retain(self) -> None:

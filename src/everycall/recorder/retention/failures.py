@@ -40,6 +40,7 @@ notes = cython.declare(dict, {})
 older_notes = cython.declare(dict, {})
 
 
+@cython.no_gc
 @cython.cclass
 class Thrown(Record):  # type: ignore[misc]
     """One exception, and the first call that it ended. It has a run once it is kept."""

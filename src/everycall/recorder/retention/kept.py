@@ -37,6 +37,7 @@ from cython.cimports.libc.stdint import int64_t, uint64_t
 STATUSES = cython.declare(tuple, ("succeeded", "failed", "cancelled", "exited"))
 
 
+@cython.no_gc
 @cython.cclass
 class Kept(Record):  # type: ignore[misc]
     def add_reason(self, reason: str) -> None:

@@ -74,6 +74,7 @@ class Flusher:
             sealed = self.is_up_to_date = False
         else:
             self.is_up_to_date = True
+        self._session.stalled = not self.is_up_to_date
         return sealed
 
     def _open_spool(self) -> Spool:
