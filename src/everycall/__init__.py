@@ -4,8 +4,9 @@ from everycall.agent_api import outcome, retrieved, tag
 from everycall.api import current_run_id, dump, flush, run, start
 from everycall.ratings import feedback
 from everycall.recorder.marks import capture, entrypoint, ignore, llm, tool
+from everycall.version import VERSION
 
-__version__ = "0.1.0"
+__version__ = VERSION
 __all__ = [
     "capture",
     "current_run_id",

@@ -11,6 +11,7 @@ from typing import Any
 import msgspec
 
 from everycall.evidence.facts import TABLES, Fact, Facts
+from everycall.evidence.transpose import columns_of
 
 type Table = dict[str, list[Any]]
 type Columns = dict[type[Fact], Table]
@@ -21,14 +22,18 @@ _decode_batch = msgspec.msgpack.Decoder(list[tuple[int, int, list[msgspec.Raw]]]
 
 
 def encode_facts(facts: Facts) -> bytes:
-    return _encode(
-        {table: zip(*map(msgspec.structs.astuple, rows), strict=True) for table, rows in facts.items() if rows}
+    return msgspec.msgpack.encode(
+        [(NUMBERS[table], len(rows), columns_of(table, rows)) for table, rows in facts.items() if rows]
     )
 
 
 def encode_columns(columns: Columns) -> bytes:
-    return _encode(
-        {table: map(fields.__getitem__, table.__struct_fields__) for table, fields in columns.items() if size(fields)}
+    return msgspec.msgpack.encode(
+        [
+            (NUMBERS[table], size(fields), [_shortened(fields[name]) for name in table.__struct_fields__])
+            for table, fields in columns.items()
+            if size(fields)
+        ]
     )
 
 
@@ -52,15 +57,8 @@ def _storable(value: object) -> object:
     return value
 
 
-def _encode(tables: dict[type[Fact], Iterable[Sequence[Any]]]) -> bytes:
-    batch = []
-    for table, columns in tables.items():
-        kept = []
-        for column in columns:
-            constant = column[0] is column[-1] and column.count(column[0]) == len(column)
-            kept.append(column[:1] if constant else column)
-        batch.append((NUMBERS[table], len(column), kept))
-    return msgspec.msgpack.encode(batch)
+def _shortened(column: list[Any]) -> list[Any]:
+    return column[:1] if column[0] is column[-1] and column.count(column[0]) == len(column) else column
 
 
 def decode(

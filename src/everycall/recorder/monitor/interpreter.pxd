@@ -43,6 +43,7 @@ cdef extern from "Python.h":
     PyThreadState *PyThreadState_Get()
     void *everycall_running_frame(PyThreadState *)
     PyFrameObject *PyEval_GetFrame()
+    void PyObject_GC_UnTrack(void *)
     PyObject *cell_content "PyCell_GET" (PyObject *)
     Py_ssize_t PyUnstable_Eval_RequestCodeExtraIndex(void *)
     int PyUnstable_Code_SetExtra(PyObject *, Py_ssize_t, void *) except -1

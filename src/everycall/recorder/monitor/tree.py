@@ -4,7 +4,7 @@
 import cython
 from cython import NULL, cast, p_void, pointer, sizeof
 from cython.cimports.everycall.recorder.monitor.functions import Function, Site
-from cython.cimports.everycall.recorder.monitor.interpreter import ObjectPointer
+from cython.cimports.everycall.recorder.monitor.interpreter import ObjectPointer, PyObject_GC_UnTrack
 from cython.cimports.everycall.recorder.monitor.structs import (
     INLINE_BUCKETS,
     ROOT_EDGE,
@@ -120,6 +120,7 @@ def histogram_of(node: NodePointer) -> list[int]:
     for index in range(node.bucket_count):
         if node.buckets[index]:
             entries.append(node.buckets[index] << BUCKET_BITS | node.first_bucket + index)
+    PyObject_GC_UnTrack(cast(p_void, entries))  # so that a flush does not set off full collections
     return entries
 
 

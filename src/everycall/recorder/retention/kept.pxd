@@ -12,7 +12,7 @@ cdef class Kept(Record):
     cdef Site site
     cdef int64_t born, started_at, ended_at, duration
     cdef readonly str status
-    cdef list reasons
+    cdef tuple reasons
     cdef public Value arguments, result, error
     cdef public str taken_at
     cdef list omitted

@@ -34,6 +34,9 @@ from cython.cimports.everycall.recorder.runs import (
 )
 from cython.cimports.libc.stdint import int64_t, uint64_t
 
+# Shared, as most retained calls are roots and nothing else.
+ROOT_ONLY = cython.declare(tuple, ("root",))
+NOTHING = cython.declare(list, [])
 STATUSES = cython.declare(tuple, ("succeeded", "failed", "cancelled", "exited"))
 
 
@@ -42,14 +45,14 @@ STATUSES = cython.declare(tuple, ("succeeded", "failed", "cancelled", "exited"))
 class Kept(Record):  # type: ignore[misc]
     def add_reason(self, reason: str) -> None:
         if reason not in self.reasons:
-            self.reasons.append(reason)
+            self.reasons: tuple[str, ...] = ROOT_ONLY if reason is ROOT_ONLY[0] else (*self.reasons, reason)
             self.changed()
 
     def take_arguments(self, frame: FramePointer, held: HeldPointer, taken_at: str) -> None:
         """Read the arguments, unless they have been, or may not be."""
         if self.arguments is NOT_CAPTURED and not self.function.traits & NO_INPUTS:
             values = read_arguments(frame, self.function, held)
-            self.omitted: list[str] | None = at_their_defaults(frame, self.function, values)
+            self.omitted: list[str] | None = at_their_defaults(frame, self.function, values) or NOTHING
             self.taken_at = taken_at
             self.arguments: Value = capture_arguments(self.run, self.function.parameters, values, taken_at == "end")
             self.changed()
@@ -87,7 +90,7 @@ class Kept(Record):  # type: ignore[misc]
             None if running else self.ended_at,
             None if running else self.duration,
             self.status,
-            self.reasons if self.settled else self.reasons[:],
+            self.reasons,
             self.arguments.state,
             self.arguments.cid,
             self.result.state,
@@ -117,7 +120,7 @@ def new_kept(
     kept.run, kept.node, kept.function = cast(Run, node.run), node, function
     kept.call, kept.parent_call, kept.thread, kept.born = call, parent_call, thread, born
     kept.started_at = kept.run.started_at if born == kept.run.born else wall(born)
-    kept.status, kept.reasons = "running", []
+    kept.status, kept.reasons = "running", ()
     kept.arguments = NOT_APPLICABLE if function.traits & SYNTHETIC else NOT_CAPTURED
     kept.result = kept.error = PENDING
     if node.site and not node.folded:

@@ -7,7 +7,6 @@ import sys
 import time
 from typing import TYPE_CHECKING
 
-import everycall
 from everycall.errors import EverycallError
 from everycall.evidence import facts
 from everycall.recorder import faults
@@ -20,6 +19,7 @@ from everycall.recorder.runs import Batch, current_session
 from everycall.recorder.spool import Spool
 from everycall.recorder.writing import collect
 from everycall.recorder.writing.dictionary import Dictionary
+from everycall.version import VERSION
 
 if TYPE_CHECKING:
     from everycall.recorder.project_code import ProjectCode
@@ -45,7 +45,7 @@ class Flusher:
             pid=os.getpid(),
             started_at=started_at,
             ended_at=None,
-            recorder_version=everycall.__version__,
+            recorder_version=VERSION,
             os_arch=f"{sys.platform}-{os.uname().machine}",
             runs_started=0,
             git_commit=self.revision.git_commit,

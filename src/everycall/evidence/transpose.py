@@ -1,0 +1,43 @@
+# cython: binding=False
+"""Turn rows of facts into columns. It is a large share of a run's cost, so it reads the rows' slots directly."""
+
+from __future__ import annotations
+
+from types import MemberDescriptorType
+
+import cython
+from cython import cast, p_char, pointer
+from cython.cimports.cpython.object import PyObject
+from cython.cimports.everycall.evidence.members import PyMemberDescrObject
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from typing import Any
+
+
+@cython.cfunc
+@cython.inline
+@cython.exceptval(check=False)
+def slot(row: object, offset: cython.Py_ssize_t) -> pointer[PyObject]:
+    return cast(pointer[pointer[PyObject]], cast(p_char, cast(cython.p_void, row)) + offset)[0]
+
+
+def columns_of(table: Any, rows: list[Any]) -> list[list[Any]]:
+    """One list for each field, in order. A field that is the same object in every row has only that one value."""
+    for row in rows:
+        if type(row) is not table:
+            raise TypeError(f"{type(row).__name__} among the rows of {table.__name__}")
+    columns = []
+    for name in table.__struct_fields__:
+        member = getattr(table, name)
+        if type(member) is not MemberDescriptorType:
+            raise TypeError(f"{table.__name__}.{name} is not kept in a slot")
+        offset: cython.Py_ssize_t = cast(pointer[PyMemberDescrObject], member).d_member.offset
+        first: pointer[PyObject] = slot(rows[0], offset)
+        for row in rows:
+            if slot(row, offset) != first:
+                columns.append([cast(object, slot(row, offset)) for row in rows])
+                break
+        else:
+            columns.append([cast(object, first)])
+    return columns
