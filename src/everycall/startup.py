@@ -13,10 +13,9 @@ def start(settings: Settings, starter: str | None, *, wanted: bool) -> None:
     from everycall.recorder import recording
 
     def upkeep() -> None:
-        if os.path.exists(f"{os.path.dirname(__file__)}/store/upkeep.py"):
-            from everycall.store.upkeep import upkeep
+        from everycall.store.upkeep import upkeep
 
-            upkeep(settings)
+        upkeep(settings)
 
     api.recording = recording.start(settings, starter, upkeep, wanted=wanted)
     if api.recording is not None:

@@ -40,6 +40,12 @@ cdef extern from "Python.h":
     ctypedef struct PyCFunctionObject:
         void *vectorcall
     ctypedef struct PyFrameObject
+    ctypedef struct PyTracebackObject:
+        PyTracebackObject *tb_next
+        PyFrameObject *tb_frame
+        int tb_lasti
+    ctypedef struct PyBaseExceptionObject:
+        PyObject *traceback
     PyThreadState *PyThreadState_Get()
     void *everycall_running_frame(PyThreadState *)
     PyFrameObject *PyEval_GetFrame()
@@ -50,6 +56,7 @@ cdef extern from "Python.h":
     int PyCode_Addr2Location(PyCodeObject *, int, int *, int *, int *, int *)
     int Py_AddPendingCall(int (*)(void *) noexcept, void *)
 
+ctypedef PyTracebackObject *Trace
 ctypedef Frame *FramePointer
 ctypedef PyObject *ObjectPointer
 ctypedef PyObject **Arguments
@@ -62,6 +69,10 @@ cdef inline Frame *running_frame(PyThreadState *thread) noexcept:
 
 cdef inline Frame *frame_of(object frame_object) noexcept:
     return (<FrameObject *>frame_object).frame
+
+cdef inline PyTracebackObject *traceback_of(object error) noexcept:
+    cdef PyObject *trace = (<PyBaseExceptionObject *>error).traceback
+    return NULL if trace == <PyObject *>None else <PyTracebackObject *>trace
 
 cdef inline PyObject *untagged(size_t reference) noexcept:
     return <PyObject *>(reference & ~<size_t>3)

@@ -21,6 +21,7 @@ NAME, MODULE, BASES = (vars(type)[name].__get__ for name in ("__name__", "__modu
 
 # By id, with the class, so that the id is not reused.
 known = cython.declare(dict, {})
+latest = cython.declare(tuple, (ERRORED, None))
 
 
 def treat_as_control_flow(names: tuple[str, ...]) -> None:
@@ -33,7 +34,10 @@ def name_of(kind: object) -> str:
 
 
 def ending_of(error: BaseException) -> cython.int:
+    global latest
     kind = type(error)
+    if kind is latest[1]:
+        return latest[0]
     key: object = cython.cast(cython.size_t, cython.cast(cython.p_void, kind))
     entry: tuple[int, type] = known.get(key)
     if entry is None:
@@ -42,6 +46,7 @@ def ending_of(error: BaseException) -> cython.int:
         names = [name for base in BASES(kind) for name in (f"{MODULE(base)}.{NAME(base)}", NAME(base))]
         endings = [ENDINGS[name] for name in names if name in ENDINGS]
         entry = known[key] = (endings[0] if endings else ERRORED, kind)
+    latest = entry
     return entry[0]
 
 

@@ -13,7 +13,14 @@ from cython import address, cast, p_void
 from cython.cimports.everycall.recorder.monitor.calls import Extras, table
 from cython.cimports.everycall.recorder.monitor.clock import wall
 from cython.cimports.everycall.recorder.monitor.functions import Function
-from cython.cimports.everycall.recorder.monitor.interpreter import FramePointer, frame_of, note_on, untagged
+from cython.cimports.everycall.recorder.monitor.interpreter import (
+    FramePointer,
+    Trace,
+    frame_of,
+    note_on,
+    traceback_of,
+    untagged,
+)
 from cython.cimports.everycall.recorder.monitor.structs import ERRORED, NO_ERROR, REBINDS, CallPointer, NodePointer
 from cython.cimports.everycall.recorder.monitor.threads import thread_of
 from cython.cimports.everycall.recorder.retention.arguments import copy_held, drop_held
@@ -30,7 +37,7 @@ HOUR = cython.declare(int64_t, 3600 * 10**9)
 NOTES_IN_A_GENERATION = cython.declare(cython.Py_ssize_t, 8192)
 MOST_UNDECIDED = cython.declare(cython.Py_ssize_t, 4096)
 # Read through the base classes' descriptors, which a subclass cannot intercept.
-TRACEBACK = cython.declare(object, vars(BaseException)["__traceback__"].__get__)
+TRACEBACK = vars(BaseException)["__traceback__"].__get__
 CAUSE, CONTEXT, HIDES_CONTEXT = (
     vars(BaseException)[name].__get__ for name in ("__cause__", "__context__", "__suppress_context__")
 )
@@ -38,6 +45,7 @@ MEMBERS = vars(BaseExceptionGroup)["exceptions"].__get__
 
 notes = cython.declare(dict, {})
 older_notes = cython.declare(dict, {})
+last_block_failed_at = cython.declare(int64_t, 0)
 
 
 @cython.no_gc
@@ -100,22 +108,22 @@ def note_for(frame_object: object, error: object) -> Failure:
 @cython.cfunc
 def identify(call: CallPointer, error: object) -> Thrown:
     """The identity from a call that the exception has ended before, or else a new one."""
-    trace = TRACEBACK(error)
-    own: FramePointer = call.frame if call.frame or trace is None else frame_of(trace.tb_frame)
+    trace: Trace = traceback_of(error)
+    own: FramePointer = call.frame if call.frame or not trace else frame_of(cast(object, trace.tb_frame))
     offset: cython.int = -1
     sightings: cython.int = 0
-    earlier: Failure
-    while trace is not None:
-        frame_object = trace.tb_frame
-        frame: FramePointer = frame_of(frame_object)
-        earlier = note_for(frame_object, error)
+    while trace:
+        frame: FramePointer = frame_of(cast(object, trace.tb_frame))
+        note: cython.size_t = note_on(untagged(cast(cython.size_t, frame.code)))
+        counted: cython.bint = note != 0 and not note & 1
         # Under the call's own frame, a note from before the call began is of an older frame at that address.
-        if earlier is not None and (frame != own or earlier.ended >= call.born):
-            return earlier.thrown
+        if counted if frame != own else not call.frame or last_block_failed_at >= call.born:
+            earlier: Failure = note_for(cast(object, trace.tb_frame), error)
+            if earlier is not None and (frame != own or earlier.ended >= call.born):
+                return earlier.thrown
         if frame == call.frame:
             offset = trace.tb_lasti
-        note: cython.size_t = note_on(untagged(cast(cython.size_t, frame.code)))
-        sightings += note != 0 and not note & 1
+        sightings += counted
         trace = trace.tb_next
     thrown: Thrown = Thrown.__new__(Thrown)
     table.last_id += 1
@@ -131,7 +139,7 @@ def begin_at(thrown: Thrown, failure: Failure) -> None:
 
 def call_failed(call: CallPointer, error: BaseException, at: int64_t) -> None:
     """Note a call that the error ended. Retain it if its context's budget allows, and give a retained one the error."""
-    global notes, older_notes
+    global notes, older_notes, last_block_failed_at
     node: NodePointer = call.node
     failure: Failure = Failure.__new__(Failure)
     failure.thrown, failure.error = identify(call, error), cast(p_void, error)
@@ -146,8 +154,9 @@ def call_failed(call: CallPointer, error: BaseException, at: int64_t) -> None:
         begin_at(failure.thrown, failure)
 
     frame: FramePointer = call.frame
-    if not frame and call.parent and (trace := TRACEBACK(error)) is not None:
-        frame = frame_of(trace.tb_frame)  # a block's root leaves its note for the call that holds the block
+    if not frame and call.parent and traceback_of(error):
+        # A block's root leaves its note for the call that holds the block.
+        frame, last_block_failed_at = frame_of(cast(object, traceback_of(error).tb_frame)), at
     if frame and frame.frame_object:
         if len(notes) >= NOTES_IN_A_GENERATION:
             notes, older_notes = {}, notes
