@@ -64,6 +64,7 @@ def ask(source, sql, **params):
         ({"$decimal": "1.10"}, "args = 1.1, args > 1, args", (True, True, {"$decimal": "1.10"})),
         ({"$float": "-Infinity"}, "args < 0", True),
         ({"$map": [[3, "c"], [1, "a"]]}, "args[1], args[2], length(args)", ("a", None, 2)),
+        ({"$map": [[3, "c"], [1, {"$more": CUT}], [{"$more": CUT}]]}, "args[3], args[1], args[2]", ("c", CUT, CUT)),
         ({"$$unavailable": "lost"}, "args['$unavailable'] = 'lost'", True),
         ({"$opaque": "Client"}, "args IS NULL, args['$opaque']", (False, "Client")),
         ({"$opaque": "Client"}, "args['key']", {"$unavailable": "unsupported"}),

@@ -5,13 +5,12 @@ from collections.abc import Mapping
 from contextlib import ExitStack
 from typing import Self
 
-from everycall import settings
 from everycall.catalog.local import LocalSource
-from everycall.errors import EverycallError
 from everycall.sql.answer import Answer
 from everycall.sql.execution import Request
 from everycall.sql.result import Result
 from everycall.sql.source import Source
+from everycall.store.location import locate
 
 type Location = Source | str | os.PathLike[str] | None
 
@@ -63,18 +62,8 @@ class Session:
 
     def _open(self) -> Source:
         if self._source is None or isinstance(self._source, str | os.PathLike):
-            self._source = self._opened.enter_context(LocalSource(_directory(self._source)))
+            self._source = self._opened.enter_context(LocalSource(locate(self._source)))
         return self._source
-
-
-def _directory(given: str | os.PathLike[str] | None) -> str:
-    if given is None:
-        return settings.load().store
-    path = os.path.expanduser(given)
-    if "://" in path:
-        raise EverycallError(f"{path} is not a directory. Give the directory of a store.")
-    inside = os.path.join(path, ".everycall")
-    return os.path.abspath(inside if os.path.isdir(inside) else path)
 
 
 def query(

@@ -29,7 +29,7 @@ def follow(part: Any, step: Step) -> Any:
     if tag == "$opaque":
         return part.get(step, {UNAVAILABLE: "unsupported"})
     if tag == "$map":
-        pairs, more = _items(part[tag])
+        pairs, more = _pairs(part[tag])
         return next((item for key, item in pairs if key == step), more)
     if isinstance(part, dict) and not tag:
         return part.get(stored_key(step) if isinstance(step, str) else str(step), part.get("$more"))
@@ -59,6 +59,14 @@ def _items(items: list[Any]) -> tuple[list[Any], Any]:
     return items, None
 
 
+def _pairs(entries: Any) -> tuple[list[Any], Any]:
+    """The same for a map, where a cut can also fall inside a pair."""
+    if not isinstance(entries, list):
+        return [], entries
+    pairs = [pair for pair in entries if isinstance(pair, list) and len(pair) == 2 and not _items(pair)[1]]
+    return pairs, {UNAVAILABLE: "truncated"} if len(pairs) < len(entries) else None
+
+
 def _ask(question: str, part: Any, tag: str | None) -> Any:
     if question == "text":
         return "\n".join(_gather_text(part, []))
@@ -67,7 +75,7 @@ def _ask(question: str, part: Any, tag: str | None) -> Any:
     if tag in (*CUT_STRINGS, "$opaque"):
         return {UNAVAILABLE: "unsupported" if tag == "$opaque" else tag[1:]}
     if tag == "$map":
-        pairs, more = _items(part[tag])
+        pairs, more = _pairs(part[tag])
         keys = [key for key, _ in pairs]
     elif isinstance(part, dict) and not tag:
         keys, more = list(part), part.get("$more")
@@ -126,11 +134,11 @@ def _comparable(part: Any) -> Any:
         case "$decimal" | "$timedelta":
             number = Decimal(part[tag])
             return plain_number(number) if number.is_finite() and abs(number.adjusted()) < 300 else part
-        case "$fraction":
+        case "$fraction" if isinstance(part[tag], list) and len(part[tag]) == 2:
             numerator, denominator = part[tag]
             small = isinstance(numerator, int) and isinstance(denominator, int) and numerator.bit_length() < 1000
             return plain_number(Decimal(numerator) / denominator) if small else part
-        case "$map":
+        case "$map" if isinstance(part[tag], list):
             return {tag: sorted(_comparable(part[tag]), key=_sorted.encode)}
     return {key: _comparable(item) for key, item in part.items()}
 
