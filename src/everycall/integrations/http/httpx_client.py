@@ -12,7 +12,7 @@ from cython.cimports.everycall.recorder.monitor.interpreter import ObjectPointer
 from cython.cimports.everycall.recorder.monitor.watch import local_in
 
 from everycall.integrations.formats.endpoints import recognise
-from everycall.integrations.http.observing import reading_failed, send_failed, waits
+from everycall.integrations.http.observing import send_failed
 from everycall.recorder.agents.attempts import LEFT, READ
 from everycall.recorder.monitor.watch import watch
 
@@ -27,9 +27,10 @@ def install() -> None:
         client, models = f"/{package}/_client.py", f"/{package}/_models.py"
         watch(client, "Client.send", started=_blocking_send, returned=_answered, raised=send_failed)
         watch(client, "AsyncClient.send", started=_send, returned=_answered, raised=send_failed)
-        ending = {"returned": _read, "raised": reading_failed}
-        watch(models, "Response.iter_raw", started=waits, resumed=waits, yielded=_piece, **ending)
-        watch(models, "Response.aiter_raw", yielded=_async_piece, **ending)
+        ending = {"returned": _read, "raised": _read_failed}
+        for name in ("iter_bytes", "iter_raw"):
+            watch(models, f"Response.{name}", started=_blocking_reader, resumed=_waits, yielded=_piece, **ending)
+            watch(models, f"Response.a{name}", started=_reader, yielded=_async_piece, **ending)
         watch(models, "Response.close", started=_closed)
         watch(models, "Response.aclose", started=_closed)
 
@@ -60,29 +61,60 @@ def _answered(frame: FrameType, response: Any) -> None:
         attempt.end(READ)
 
 
-def _piece(frame: FrameType, piece: Any) -> None:
+def _reader(frame: FrameType, _: object) -> None:
+    """`iter_bytes` may or may not read through `iter_raw`, so the first to start is the one that is listened to."""
+    response = local_in(frame_of(frame), "self")
+    attempt: Attempt = followed(response)
+    if attempt is not None and not attempt.reader:
+        attempt.reader = frame_of(frame)
+        if "content-encoding" in attempt.headers and frame.f_code.co_name.endswith("iter_bytes"):
+            attempt.answered(attempt.status, reply_headers(attempt.headers, True))
+
+
+@cython.cfunc
+def read_by(frame: FrameType) -> Attempt:
     attempt: Attempt = followed(local_in(frame_of(frame), "self"))
+    return attempt if attempt is not None and attempt.reader == frame_of(frame) else None
+
+
+def _blocking_reader(frame: FrameType, _: object) -> None:
+    _reader(frame, None)
+    _waits(frame, None)
+
+
+def _waits(frame: FrameType, _: object) -> None:
+    attempt: Attempt = read_by(frame)
+    if attempt is not None:
+        attempt.block()
+
+
+def _piece(frame: FrameType, piece: Any) -> None:
+    attempt: Attempt = read_by(frame)
     if attempt is not None:
         attempt.unblock()
         attempt.feed(bytes(piece))
 
 
 def _async_piece(frame: FrameType, wrapped: object) -> None:
-    if not is_awaited_yield(cython.cast(ObjectPointer, wrapped)):
-        attempt: Attempt = followed(local_in(frame_of(frame), "self"))
-        if attempt is not None:
-            attempt.feed(bytes(get_referents(wrapped)[0]))
+    attempt: Attempt = None if is_awaited_yield(cython.cast(ObjectPointer, wrapped)) else read_by(frame)
+    if attempt is not None:
+        attempt.feed(bytes(get_referents(wrapped)[0]))
 
 
 def _read(frame: FrameType, _: object) -> None:
-    if (attempt := unfollow(local_in(frame_of(frame), "self"))) is not None:
-        attempt.end(READ)
+    if read_by(frame) is not None:
+        unfollow(local_in(frame_of(frame), "self")).end(READ)
+
+
+def _read_failed(frame: FrameType, error: BaseException) -> None:
+    if read_by(frame) is not None:
+        unfollow(local_in(frame_of(frame), "self")).fail(error)
 
 
 def _closed(frame: Any, _: object) -> None:
-    """A response also closes itself when it has been read, and then the reader is left to say how that went."""
+    """A response also closes itself when its reading ends, and then the reader is left to say how that went."""
     response = local_in(frame_of(frame), "self")
     if followed(response) is not None and (
-        frame.f_back is None or not frame.f_back.f_code.co_name.endswith("iter_raw")
+        frame.f_back is None or not frame.f_back.f_code.co_name.endswith(("iter_raw", "iter_bytes"))
     ):
         unfollow(response).end(LEFT)

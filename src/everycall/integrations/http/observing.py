@@ -14,7 +14,6 @@ from cython.cimports.everycall.recorder.agents.origins import Origin, origin_her
 from cython.cimports.everycall.recorder.monitor.calls import nearest
 from cython.cimports.everycall.recorder.monitor.interpreter import FramePointer, frame_of
 from cython.cimports.everycall.recorder.monitor.structs import CallPointer
-from cython.cimports.everycall.recorder.monitor.watch import local_in
 
 from everycall.integrations.formats.endpoints import recognise
 from everycall.recorder.agents.attempts import LEFT, end_all
@@ -134,20 +133,6 @@ def followed(carrier: object) -> Attempt:
 def unfollow(carrier: object) -> Attempt:
     entry = carried.pop(key_of(cast(p_void, carrier)), None) if carried else None
     return None if entry is None else entry[0]
-
-
-def waits(frame: FrameType, _: object) -> None:
-    """A hook for a carrier's method that blocks."""
-    attempt: Attempt = followed(local_in(frame_of(frame), "self"))
-    if attempt is not None:
-        attempt.block()
-
-
-def reading_failed(frame: FrameType, error: BaseException) -> None:
-    """A hook for a carrier's method."""
-    attempt: Attempt = unfollow(local_in(frame_of(frame), "self"))
-    if attempt is not None:
-        attempt.fail(error)
 
 
 def _dropped(key: int, _: object) -> None:

@@ -18,7 +18,6 @@ from cython.cimports.everycall.recorder.monitor.interpreter import frame_of
 from cython.cimports.everycall.recorder.monitor.watch import local_in
 
 from everycall.integrations.formats.endpoints import recognise
-from everycall.integrations.http.observing import reading_failed, waits
 from everycall.integrations.http.unobserved import notice
 from everycall.recorder.agents.attempts import BROKEN, LEFT, READ
 from everycall.recorder.monitor.watch import watch
@@ -36,9 +35,9 @@ FILE = "/http/client.py"
 def install() -> None:
     watch(FILE, "HTTPConnection.request", started=_request, returned=request_ended, raised=request_ended)
     watch(FILE, "HTTPConnection.putrequest", started=_request_line)
-    watch(FILE, "HTTPConnection.getresponse", started=waits, returned=_answered, raised=reading_failed)
+    watch(FILE, "HTTPConnection.getresponse", started=_waits, returned=_answered, raised=_failed)
     for name in ("read", "read1", "readline", "readinto"):
-        watch(FILE, f"HTTPResponse.{name}", started=_reads, returned=_has_read, raised=reading_failed)
+        watch(FILE, f"HTTPResponse.{name}", started=_reads, returned=_has_read, raised=_failed)
     watch(FILE, "HTTPResponse.close", started=_closed)
 
 
@@ -79,6 +78,18 @@ def _request_line(frame: FrameType, _: object) -> None:
     endpoint = _endpoint_of(frame, _host_of(connection))
     if endpoint is not None and endpoint.needed_key is None and not is_inside_a_send(frame_of(frame)):
         notice("putrequest")
+
+
+def _waits(frame: FrameType, _: object) -> None:
+    attempt: Attempt = followed(local_in(frame_of(frame), "self"))
+    if attempt is not None:
+        attempt.block()
+
+
+def _failed(frame: FrameType, error: BaseException) -> None:
+    attempt: Attempt = unfollow(local_in(frame_of(frame), "self"))
+    if attempt is not None:
+        attempt.fail(error)
 
 
 def _answered(frame: FrameType, response: Any) -> None:
