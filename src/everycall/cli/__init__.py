@@ -19,6 +19,9 @@ COMMANDS = {
     "verify": "check every file of the store",
     "gc": "apply retention now, and keep each value once",
     "erase": "erase the runs of a tenant, a subject or a condition",
+    "export": "write traces, an evaluation set or metrics for another tool",
+    "skill": "print or install the skill file for coding agents",
+    "mcp": "serve the record to a coding agent over MCP",
 }
 INTERRUPTED = 128 + signal.SIGINT
 

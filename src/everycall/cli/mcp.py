@@ -1,0 +1,24 @@
+"""Serve the record to a coding agent over the Model Context Protocol, on stdin and stdout.
+
+The agent starts this command itself. For example:
+  claude mcp add everycall -- everycall mcp --from /path/to/project
+"""
+
+import argparse
+import signal
+
+from everycall.cli.extras import needing
+from everycall.cli.runs import add_source
+
+
+def configure(parser: argparse.ArgumentParser) -> None:
+    add_source(parser)
+
+
+def main(arguments: argparse.Namespace) -> int:
+    with needing("mcp"):
+        from everycall.cli.mcp_server import serve
+    # The SDK reads stdin on a thread that cannot be interrupted, so an orderly exit would wait for another line.
+    signal.signal(signal.SIGINT, signal.SIG_DFL)
+    serve(arguments.source)
+    return 0

@@ -1,0 +1,51 @@
+"""Hand an export to its destination, once the store's log names the runs that are in it."""
+
+from collections.abc import Callable, Collection, Iterable
+from typing import NamedTuple
+
+from everycall.errors import EverycallError
+from everycall.store import exports
+
+# Each entry of the log is a file that is synced, so pieces wait to share one.
+HELD_BYTES = 32 << 20
+
+
+class ExportError(EverycallError):
+    exit_code = 5
+
+
+class Piece(NamedTuple):
+    """`count` is the spans or examples in `data`, and `share` is how much of the export is done with it."""
+
+    data: bytes
+    run_ids: Collection[str]
+    count: int
+    share: float
+
+
+def deliver(pieces: Iterable[Piece], send: Callable[[Piece], None], store: str, kind: str, destination: str) -> int:
+    """Returns the sum of the pieces' counts."""
+    held: list[Piece] = []
+    size = count = 0
+
+    def release() -> None:
+        try:
+            exports.log(store, kind, destination, (run_id for piece in held for run_id in piece.run_ids))
+        except OSError as error:
+            raise ExportError(
+                f"The export cannot be logged in {store} ({error.strerror}), so an erasure could not name it. "
+                "Export as a user who can write to the store, or from a copy of it."
+            ) from None
+        for piece in held:
+            send(piece)
+        held.clear()
+
+    for piece in pieces:
+        held.append(piece)
+        size += len(piece.data)
+        count += piece.count
+        if size >= HELD_BYTES:
+            release()
+            size = 0
+    release()
+    return count

@@ -1,0 +1,202 @@
+"""The store's totals in Prometheus's text format.
+
+Every metric is a gauge. Retention and erasure make these totals fall, which in a counter would read as a restart and
+give a false spike.
+"""
+
+from collections import defaultdict
+from collections.abc import Iterator, Mapping
+from datetime import datetime
+from typing import NamedTuple
+
+from everycall.export.audit import AuditedSession
+from everycall.export.selection import Period
+
+LABEL_VALUES = 50
+LABEL_CHARACTERS = 120
+OTHER = "(other)"
+PERCENTILES = (50, 95, 99)
+_ESCAPES = str.maketrans({"\\": r"\\", '"': r"\"", "\n": r"\n"})
+
+type Labels = dict[str, str]
+
+
+class Measure(NamedTuple):
+    name: str
+    meaning: str
+    sql: str
+    labels: Mapping[str, str] = {}
+
+
+class Group(NamedTuple):
+    """Measures over the rows of `rows`, in which `{period}` tests `started_at` and `{in_runs}` tests `run_id`.
+
+    Only the values of the `bounded` labels that have the most `weight` keep their names. The `fixed` ones have few.
+    """
+
+    rows: str
+    measures: tuple[Measure, ...]
+    bounded: tuple[str, ...] = ()
+    fixed: tuple[str, ...] = ()
+    weight: str = "count(*)"
+
+
+def _split(name: str, meaning: str, label: str, sqls: dict[str, str]) -> tuple[Measure, ...]:
+    return tuple(Measure(name, meaning, sql, {label: value}) for value, sql in sqls.items())
+
+
+def _percentiles(name: str, meaning: str, template: str) -> tuple[Measure, ...]:
+    return _split(name, meaning, "percentile", {str(p): template.format(p / 100) + " / 1e9" for p in PERCENTILES})
+
+
+def _counts(*statuses: str) -> dict[str, str]:
+    return {status: f"count(*) FILTER (WHERE status = '{status}')" for status in statuses}
+
+
+_ENDED = "quantile_cont(duration_ns, {}) FILTER (WHERE status NOT IN ('running', 'abandoned'))"
+_RUN_STATUSES = _counts("running", "succeeded", "failed", "cancelled", "abandoned")
+_CALL_ENDINGS = {ending: f"sum(calls_{ending})" for ending in ("succeeded", "errored", "cancelled", "exited")}
+_TOKENS = {kind: f"sum({kind}_tokens)" for kind in ("input", "output", "cached_input", "cache_write", "reasoning")}
+GROUPS = (
+    Group(
+        "SELECT entrypoint, status, duration_ns FROM runs WHERE {period}",
+        (
+            *_split("runs", "Runs.", "status", _RUN_STATUSES),
+            *_percentiles("run_duration_seconds", "The wall time of runs that ended.", _ENDED),
+        ),
+        ("entrypoint",),
+    ),
+    Group(
+        "SELECT feature, outcome FROM runs WHERE outcome IS NOT NULL AND {period}",
+        (Measure("outcomes", "Runs that gave an outcome.", "count(*)"),),
+        ("feature", "outcome"),
+    ),
+    Group(
+        """SELECT fqn AS function, calls_started, calls_succeeded, calls_errored, calls_cancelled, calls_exited,
+                  self_ns, await_ns FROM calling_contexts WHERE {in_runs}""",
+        (
+            *_split("calls", "Calls that ended.", "status", _CALL_ENDINGS),
+            Measure("call_self_seconds", "Time in the function and its libraries.", "sum(self_ns) / 1e9"),
+            Measure("call_await_seconds", "Time that the function spent waiting.", "sum(await_ns) / 1e9"),
+        ),
+        ("function",),
+        weight="sum(self_ns + await_ns)",
+    ),
+    Group(
+        """SELECT provider, model, llm_calls, retries, provider_errors, parse_errors, input_tokens, output_tokens,
+                  cached_input_tokens, cache_write_tokens, reasoning_tokens, requests_without_usage, cost_usd,
+                  unpriced_requests FROM llm_cost WHERE {in_runs}""",
+        (
+            Measure("model_requests", "Model requests, retries excluded.", "sum(llm_calls)"),
+            Measure("model_retries", "Attempts that repeated a failed one.", "sum(retries)"),
+            Measure("model_provider_errors", "Attempts that failed.", "sum(provider_errors)"),
+            Measure("model_parse_errors", "Answers that the program could not decode.", "sum(parse_errors)"),
+            *_split("model_tokens", "Tokens. Input includes the cache's, and output reasoning.", "type", _TOKENS),
+            Measure(
+                "model_requests_without_usage", "Requests that the tokens leave out.", "sum(requests_without_usage)"
+            ),
+            Measure("model_cost_usd", "The cost of the reported tokens.", "sum(cost_usd)"),
+            Measure("model_unpriced_requests", "Requests that the cost leaves out.", "sum(unpriced_requests)"),
+        ),
+        ("provider", "model"),
+        weight="sum(llm_calls)",
+    ),
+    Group(
+        "SELECT provider, model, status, duration_ns FROM model_requests WHERE {in_runs}",
+        _percentiles("model_duration_seconds", "The time that kept attempts took.", _ENDED),
+        ("provider", "model"),
+    ),
+    Group(
+        "SELECT name AS tool, status FROM tool_calls WHERE {in_runs}",
+        _split("tool_calls", "Tool calls.", "status", _counts("requested", "answered", "succeeded", "failed")),
+        ("tool",),
+    ),
+    Group(
+        "SELECT name, rating FROM (SELECT name, rating, received_at AS started_at FROM feedback) AS f WHERE {period}",
+        (
+            Measure("ratings", "Ratings that were received.", "count(*)"),
+            Measure("mean_rating", "Their mean, from -1 to 1.", "avg(rating)"),
+        ),
+        ("name",),
+    ),
+    Group(
+        'SELECT source, kind, "count" AS records FROM evidence_issues',
+        (Measure("evidence_issue_records", "Records that the store's evidence issues affect.", "sum(records)"),),
+        ("source", "kind"),
+    ),
+    Group(
+        "SELECT runs_missing, newest_complete_run_at FROM reconciliation",
+        (
+            Measure("runs_missing", "Runs that were counted and are not in the store.", "sum(runs_missing)"),
+            Measure(
+                "newest_run_timestamp_seconds",
+                "When the store's newest complete run ended.",
+                "epoch(max(newest_complete_run_at))",
+            ),
+        ),
+    ),
+    Group(
+        "SELECT tier, bytes FROM storage", (Measure("store_bytes", "The store's size.", "sum(bytes)"),), (), ("tier",)
+    ),
+)
+
+
+class Sample(NamedTuple):
+    name: str
+    meaning: str
+    labels: Labels
+    value: float
+
+
+def samples(session: AuditedSession, period: Period) -> Iterator[tuple[float, list[Sample]]]:
+    """Each group's samples, with the share of the work that is done. What is unknown has no sample."""
+    for done, group in enumerate(GROUPS, 1):
+        found = []
+        for row in session.query(_query(group, period)).rows:
+            labels = {name: row[name] for name in (*group.bounded, *group.fixed)}
+            for number, measure in enumerate(group.measures):
+                if (value := row[f"m{number}"]) is not None:
+                    found.append(Sample(measure.name, measure.meaning, {**labels, **measure.labels}, value))
+        yield done / len(GROUPS), found
+    outcome = session.outcome(0)
+    taken = datetime.fromisoformat(outcome["snapshot"]["projectedThrough"]).timestamp()
+    complete = int(outcome["resultState"] == "complete")
+    yield (
+        1,
+        [
+            Sample("snapshot_timestamp_seconds", "When the store was read.", {}, taken),
+            Sample("export_complete", "0 if a damaged file may make these figures too low.", {}, complete),
+        ],
+    )
+
+
+def as_text(found: list[Sample]) -> str:
+    families = defaultdict(list)
+    for sample in found:
+        labels = ",".join(f'{name}="{value.translate(_ESCAPES)}"' for name, value in sample.labels.items())
+        families[f"everycall_{sample.name}", sample.meaning].append(f"{labels and f'{{{labels}}}'} {sample.value}")
+    return "".join(
+        f"# HELP {name} {meaning}\n# TYPE {name} gauge\n" + "".join(f"{name}{line}\n" for line in lines)
+        for (name, meaning), lines in families.items()
+    )
+
+
+def _query(group: Group, period: Period) -> str:
+    in_period = period.holds("started_at")
+    in_runs = f"run_id IN (SELECT run_id FROM runs WHERE {in_period})" if any(period) else "true"
+    source = f"({group.rows.format(period=in_period, in_runs=in_runs)}) AS source"
+    labels = list(group.fixed)
+    if group.bounded:
+        names = ", ".join(f'source."{name}"' for name in group.bounded)
+        top = f"SELECT {names}, true AS named FROM {source} GROUP BY {names} ORDER BY {group.weight} DESC, {names}"
+        same = " AND ".join(f'top."{name}" IS NOT DISTINCT FROM source."{name}"' for name in group.bounded)
+        source += f" LEFT JOIN ({top} LIMIT {LABEL_VALUES}) AS top ON {same}"
+        labels += [
+            f"""CASE WHEN named THEN left(coalesce(top."{name}", ''), {LABEL_CHARACTERS})
+                     ELSE '{OTHER}' END AS "{name}" """
+            for name in group.bounded
+        ]
+    measures = [f"{measure.sql} AS m{number}" for number, measure in enumerate(group.measures)]
+    positions = ", ".join(str(number + 1) for number in range(len(labels)))
+    grouping = f"GROUP BY {positions} ORDER BY {positions}" if labels else ""
+    return f"SELECT {', '.join(labels + measures)} FROM {source} {grouping}"

@@ -1,0 +1,1 @@
+"""Runs as OpenTelemetry traces, in the GenAI semantic conventions."""

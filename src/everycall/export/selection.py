@@ -1,0 +1,51 @@
+"""What an export covers: a user's query, made part of our own, and a period."""
+
+from collections.abc import Iterator, Mapping
+from contextlib import closing
+from datetime import datetime
+from typing import NamedTuple
+
+from sqlglot.tokens import TokenType
+
+from everycall.sql import Answer, QueryError, Session
+from everycall.sql.cells import Row
+from everycall.sql.dialect import Flavour
+from everycall.sql.passes import prepare
+
+
+class Period(NamedTuple):
+    since: datetime | None = None
+    until: datetime | None = None
+
+    def holds(self, column: str) -> str:
+        """A SQL condition. A period holds its start and not its end, so periods that meet share nothing."""
+        bounds = ((">=", self.since), ("<", self.until))
+        return " AND ".join(f"{column} {sign} '{at.isoformat()}'::timestamptz" for sign, at in bounds if at) or "true"
+
+
+def chosen_ids(session: Session, sql: str, params: Mapping[str, object], names: tuple[str, ...]) -> tuple[str, str]:
+    """The first of `names` that the query gives, and SQL for its distinct values, as `id`."""
+    # By itself first, so that a mistake is placed in the user's own text.
+    list(rows_of(session.stream(sql, params, explain=True)))
+    last = next(each for each in reversed(Flavour().tokenize(sql)) if each.token_type is not TokenType.SEMICOLON)
+    given = f"({sql[: last.end + 1]}) AS given"
+    columns = _columns(session, sql, given, params)
+    for name in names:
+        if name in columns:
+            return name, f"SELECT DISTINCT {name}::text AS id FROM {given} WHERE {name} IS NOT NULL"
+    remedy = f"Select {' or '.join(names)}, as in: SELECT run_id FROM runs WHERE status = 'failed'."
+    raise QueryError("invalid_sql", "The query does not say what to export.", remedy)
+
+
+def _columns(session: Session, sql: str, given: str, params: Mapping[str, object]) -> list[str]:
+    named: list[str] = prepare(sql, params, internal=False).tree.named_selects  # type: ignore[attr-defined]
+    return session.query(f"SELECT * FROM {given} LIMIT 0", params).columns if "*" in named else named
+
+
+def rows_of(answer: Answer) -> Iterator[Row]:
+    """The rows as they come. A failure is raised where it happens."""
+    with closing(answer.batches()) as batches:
+        for rows in batches:
+            yield from rows
+    if answer.error:
+        raise answer.error
