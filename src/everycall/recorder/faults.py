@@ -64,6 +64,6 @@ def _is_ours(frame: FrameType) -> bool:
 def _raise_again(reference: cython.p_void) -> cython.int:
     error = cython.cast(object, reference)
     Py_DECREF(error)
-    error.__traceback__ = None  # type: ignore[attr-defined]
+    error.__traceback__ = None
     PyErr_SetObject(type(error), error)
     return -1

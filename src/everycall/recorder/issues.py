@@ -11,7 +11,7 @@ from cython.cimports.libc.stdint import int64_t
 
 @cython.no_gc
 @cython.cclass
-class Issue(Record):  # type: ignore[misc]
+class Issue(Record):
     key: tuple[str | None, str, str, str]
     count: int64_t
     first_seen_at: int64_t
@@ -26,7 +26,7 @@ def count_issue(run: Run | None, source: str, kind: str, reason: str, count: int
     """Add to an issue of the run, or with no run to one of the process."""
     known: cython.bint = run is not None and not run.over
     owner: Run = run if known else session.main
-    key = (run.id if known else None, source, kind, reason)
+    key = (owner.id if known else None, source, kind, reason)
     if owner.issues is None:
         owner.issues = {}
     issue: Issue = owner.issues.get(key)

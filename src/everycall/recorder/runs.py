@@ -191,5 +191,6 @@ NOT_APPLICABLE, NOT_CAPTURED = absent("not_applicable"), absent("not_captured")
 PENDING, LOST = absent("pending"), absent("lost")
 
 
-def current_session() -> Session:
+def current_session() -> Any:
+    """The session, for modules that are not compiled. Its attributes are in the .pxd, where mypy cannot see them."""
     return session

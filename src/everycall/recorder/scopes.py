@@ -134,6 +134,6 @@ def block_owner(frame: FramePointer) -> CallPointer:
 def entered_by_contextlib(call: CallPointer) -> cython.bint:
     frame_object = cast(object, cast(cython.p_void, PyEval_GetFrame()))
     while frame_object is not None and frame_of(frame_object) != call.frame:
-        frame_object = frame_object.f_back  # type: ignore[attr-defined]
-    consumer = frame_object and frame_object.f_back  # type: ignore[attr-defined]
+        frame_object = frame_object.f_back
+    consumer = frame_object and frame_object.f_back
     return consumer is not None and consumer.f_code.co_name in ("__enter__", "__aenter__")

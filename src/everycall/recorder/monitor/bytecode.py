@@ -50,7 +50,7 @@ def _assigned(code: CodeType, names: set[str]) -> set[str]:
             targets.add(operand >> 4)
         if operation != EXTENDED_ARG:
             operand = 0
-    found = names & {code._varname_from_oparg(target) for target in targets}  # type: ignore[attr-defined]
+    found = names & {code._varname_from_oparg(target) for target in targets}
     for inner in code.co_consts:
         if type(inner) is CodeType:
             found |= _assigned(inner, names.intersection(inner.co_freevars))

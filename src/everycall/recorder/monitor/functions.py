@@ -94,7 +94,7 @@ class Function:
         offset: object = instruction_offset(frame)
         site: Site = self.sites.get(offset)  # type: ignore[call-overload]
         if site is None:
-            site = self.sites[offset] = Site.__new__(Site)  # type: ignore[index]
+            site = self.sites[offset] = Site.__new__(Site)
             site.source = self.source
             PyCode_Addr2Location(
                 cast(pointer(PyCodeObject), self.code),
@@ -104,13 +104,19 @@ class Function:
                 address(site.end_line),
                 address(site.end_column),
             )
-            site.id = stable_id(f"{site.source.path}:{site.line}:{site.column}:{site.end_line}:{site.end_column}")
+            site.identify()
         return site
 
 
 @cython.cclass
 class Site:
     """Where in the source a call was made."""
+
+    def identify(self) -> None:
+        self.id = stable_id(f"{self.source.path}:{self.line}:{self.column}:{self.end_line}:{self.end_column}")
+
+    def position(self) -> tuple[Source, int, int, int, int]:
+        return self.source, self.line, self.column, self.end_line, self.end_column
 
 
 def _kind_of(code: CodeType) -> tuple[str, int]:
@@ -127,7 +133,7 @@ def _kind_of(code: CodeType) -> tuple[str, int]:
 def synthetic(name: str, kind: str = "synthetic") -> Function:
     """A function with no code, such as the root of a request."""
     known: dict[str, Function] = root_names if kind == "synthetic" else foreign_functions
-    function: Function = known.get(name)
+    function: Function | None = known.get(name)
     if function is None:
         if len(root_names) >= MOST_ROOT_NAMES:
             root_names.clear()

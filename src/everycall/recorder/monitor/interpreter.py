@@ -1,6 +1,8 @@
 # cython: binding=False
 """Check, before anything relies on it, what `interpreter.pxd` assumes of CPython."""
 
+from __future__ import annotations
+
 import sys
 
 import cython
@@ -20,6 +22,10 @@ from cython.cimports.everycall.recorder.monitor.interpreter import (  # isort: s
     running_frame,
     untagged,
 )
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from typing import Any
 
 note_slot = -1
 locals_offset = 0
@@ -49,14 +55,14 @@ def check() -> bool:
     if "t" in sys.abiflags:
         return False
     note_slot = PyUnstable_Eval_RequestCodeExtraIndex(NULL)
-    namespace: dict[str, object] = {}
+    namespace: dict[str, Any] = {}
     exec(PROBE, namespace)
     probe, first = namespace["probe"], object()
-    generator = probe(first, lambda _: _matches(probe, generator, first))  # type: ignore[operator]
+    generator = probe(first, lambda _: _matches(probe, generator, first))
     return note_slot >= 0 and all(generator)
 
 
-def _matches(probe, generator, first):  # type: ignore[no-untyped-def]
+def _matches(probe: Any, generator: Any, first: object) -> bool:
     global locals_offset, generator_offset
     frame_object = generator.gi_frame
     frame: FramePointer = running_frame(PyThreadState_Get())

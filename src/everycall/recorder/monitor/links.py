@@ -71,20 +71,20 @@ def carry(own: Link | None, for_copies: Link) -> object:
 
 
 @cython.cfunc
-def link_in(carrier: Carrier | None, context: p_void) -> Link:
+def link_in(carrier: Carrier | None, context: p_void) -> Link | None:
     if carrier is None:
-        return None  # type: ignore[unreachable]
+        return None
     link: Link = carrier.own if carrier.context == context else carrier.for_copies
-    return None if link is None or link.run.over else link  # type: ignore[return-value]
+    return None if link is None or link.run.over else link
 
 
 @cython.cfunc
-def context_link() -> Link:
+def context_link() -> Link | None:
     return link_in(get_value_no_default(CARRIER), current_context())
 
 
 @cython.cfunc
-def newer(one: Link | None, other: Link | None) -> Link:
+def newer(one: Link | None, other: Link | None) -> Link | None:
     return one if other is None or other.run.over or (one is not None and one.serial > other.serial) else other
 
 
@@ -101,7 +101,7 @@ def inherited(below: CallPointer) -> Link:
     if below and below.state == PLANTED:
         link = newer(link, cast(Extras, below.extras).link)
     if adopted and (task := current_task()) is not None:
-        link = newer(link, adopted.get(id(task.get_coro())))  # type: ignore[attr-defined]
+        link = newer(link, adopted.get(id(task.get_coro())))
     return link
 
 
@@ -152,7 +152,7 @@ def run_of_greenlet() -> Run:
         return session.main
     reference = getattr(greenlet.getcurrent(), "spawning_greenlet", None)
     context = getattr(reference and reference(), "gr_context", None)
-    link: Link = None if context is None else link_in(context.get(CARRIER), cast(p_void, context))
+    link: Link | None = None if context is None else link_in(context.get(CARRIER), cast(p_void, context))
     run: Run = session.main if link is None else link.run
     count_issue(run, "profiler", "parentage", "greenlet_spawner_unknown")
     return run
@@ -176,7 +176,7 @@ def new_link(kind: cython.int, frame: FramePointer) -> Link:
         link.node, link.site, link.spawner = origin.node, origin.site, origin.spawner
         link.spawner_id, link.anchor, link.parent_thread = origin.spawner_id, origin.anchor, origin.parent_thread
     if naming_here is not None:
-        link.naming = naming_here()  # type: ignore[operator]
+        link.naming = naming_here()
     return link
 
 

@@ -10,7 +10,7 @@ from __future__ import annotations
 
 import sys
 from _contextvars import copy_context
-from _functools import partial
+from _functools import partial  # type: ignore[import-not-found]
 from _weakref import ref
 from types import BuiltinFunctionType, CoroutineType, FunctionType, MethodDescriptorType, MethodType
 

@@ -29,7 +29,7 @@ def end_dropped_generators(patient: cython.bint) -> None:
     found = []
     call: CallPointer = table.allocated
     while call:
-        if call.state in (AWAITING, HELD) and call.weak and cast(object, call.weak)() is None:  # type: ignore[operator]
+        if call.state in (AWAITING, HELD) and call.weak and cast(object, call.weak)() is None:
             # An async generator is handed to its loop to close, and may then await for as long as it likes.
             if not patient or (call.dropped and call.state == HELD) or call.dropped > SWEEPS_TO_CLOSE:
                 found.append((call.id, cast(cython.size_t, call)))

@@ -29,7 +29,7 @@ STATUSES = cython.declare(tuple, ("completed", "errored", "cancelled"))
 
 @cython.no_gc
 @cython.cclass
-class LogicalThread(Record):  # type: ignore[misc]
+class LogicalThread(Record):
     def retain(self) -> None:
         if not self.retained and not self.run.over:
             self.retained, self.started_at = True, wall(self.born)
@@ -77,7 +77,7 @@ def join_thread(call: CallPointer, link: Link) -> None:
     tape(call, SPAWN, 0, call.born)
     if call.node.threads_spawned <= KEPT_OF_AN_EDGE:
         if link.kind == TASK_LINK and (task := current_task()) is not None:
-            thread.name = task.get_name()  # type: ignore[attr-defined]
+            thread.name = task.get_name()
         thread.retain()
 
 

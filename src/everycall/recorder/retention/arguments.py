@@ -97,7 +97,7 @@ def read_arguments(frame: FramePointer, function: Function, held: HeldPointer) -
 def at_their_defaults(frame: FramePointer, function: Function, values: list[Any]) -> list[str]:
     """The parameters that the caller may have left out."""
     definition = cast(object, untagged(frame.function))
-    positional, named = definition.__defaults__, definition.__kwdefaults__  # type: ignore[attr-defined]
+    positional, named = definition.__defaults__, definition.__kwdefaults__
     if positional is None and named is None:
         return []
     names = function.parameters[: function.code.co_argcount]

@@ -31,7 +31,7 @@ def reset(dump_interval: float, dumps_per_hour: int) -> None:
 
 
 @cython.cclass
-class Dump(Record):  # type: ignore[misc]
+class Dump(Record):
     id: str
     source: str
     trigger: str

@@ -30,7 +30,7 @@ def treat_as_control_flow(names: tuple[str, ...]) -> None:
 
 
 def name_of(kind: object) -> str:
-    return NAME(kind)  # type: ignore[no-any-return]
+    return NAME(kind)
 
 
 def ending_of(error: BaseException) -> cython.int:

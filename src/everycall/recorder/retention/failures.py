@@ -50,7 +50,7 @@ last_block_failed_at = cython.declare(int64_t, 0)
 
 @cython.no_gc
 @cython.cclass
-class Thrown(Record):  # type: ignore[misc]
+class Thrown(Record):
     """One exception, and the first call that it ended. It has a run once it is kept."""
 
     def prepare(self, batch: Batch) -> None:

@@ -42,7 +42,7 @@ STATUSES = cython.declare(tuple, ("succeeded", "failed", "cancelled", "exited"))
 
 @cython.no_gc
 @cython.cclass
-class Kept(Record):  # type: ignore[misc]
+class Kept(Record):
     def add_reason(self, reason: str) -> None:
         if reason not in self.reasons:
             self.reasons: tuple[str, ...] = ROOT_ONLY if reason is ROOT_ONLY[0] else (*self.reasons, reason)
@@ -72,7 +72,7 @@ class Kept(Record):  # type: ignore[misc]
         if self.omitted:
             from everycall.recorder.retention.omitted import given_at
 
-            given = None if self.site is None else given_at(self.site, self.function, session.main.started_at)
+            given = None if self.site is None else given_at(self.site, self.function.code, session.main.started_at)
             self.omitted = None if given is None else [name for name in self.omitted if name not in given]
 
     def fact(self, batch: Batch) -> object:

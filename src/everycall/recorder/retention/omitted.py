@@ -9,11 +9,11 @@ from types import CodeType
 from typing import TYPE_CHECKING
 
 if TYPE_CHECKING:
-    from everycall.recorder.monitor.functions import Function, Site
+    from everycall.recorder.monitor.functions import Site
 
 
 @functools.lru_cache(maxsize=4096)
-def given_at(site: Site, function: Function, process_started_at: int) -> frozenset[str] | None:
+def given_at(site: Site, code: CodeType, process_started_at: int) -> frozenset[str] | None:
     """The parameters that the site passes, or None where its source does not show that."""
     try:
         with open(site.source.filename, "rb") as file:
@@ -25,8 +25,8 @@ def given_at(site: Site, function: Function, process_started_at: int) -> frozens
     except (OSError, IndexError, SyntaxError, ValueError):
         return None
     # A coroutine starts at the `await` or the spawn around its call, so the call may be anywhere inside the site.
-    calls = [node for node in ast.walk(expression) if isinstance(node, ast.Call) and _names(node.func, function.code)]
-    return _given(calls[0], function.code) if len(calls) == 1 else None
+    calls = [node for node in ast.walk(expression) if isinstance(node, ast.Call) and _names(node.func, code)]
+    return _given(calls[0], code) if len(calls) == 1 else None
 
 
 def _last_name(node: ast.expr) -> str | None:

@@ -47,5 +47,5 @@ class Dictionary:
         return fact
 
     def _site(self, revision_id: str, site: Site) -> facts.CallSite:
-        span = self._sources().span(site.source, site.line, site.column, site.end_line, site.end_column)
-        return facts.CallSite(revision_id, site.id, site.source.path, site.line, *span)
+        source, line, *rest = site.position()
+        return facts.CallSite(revision_id, site.id, source.path, line, *self._sources().span(source, line, *rest))

@@ -7,6 +7,8 @@ import sys
 import time
 from typing import TYPE_CHECKING
 
+from msgspec.structs import replace
+
 from everycall.errors import EverycallError
 from everycall.evidence import facts
 from everycall.recorder import faults
@@ -109,9 +111,8 @@ class Flusher:
     def _add_process(self, batch: Batch, closing: bool) -> None:
         runs_started = self._session.last_run - self._session.first_run + 1
         if closing or runs_started != self._process.runs_started:
-            self._process = self._process.__copy__()
-            self._process.runs_started = runs_started
-            self._process.ended_at = time.time_ns() if closing else None
+            ended_at = time.time_ns() if closing else None
+            self._process = replace(self._process, runs_started=runs_started, ended_at=ended_at)
             batch.add(self._process, closing)
 
     def _append(self, spool: Spool, batch: Batch) -> None:
