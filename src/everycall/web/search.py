@@ -10,33 +10,35 @@ FIRST_STRETCH = 300
 LONGEST_STRETCH = 100_000
 STRETCH_SECONDS = 1.0
 EXCERPT_LEAD, EXCERPT_TAIL = 50, 110
-# What each is called on the page, its relation and its value column.
-PLACES = (
-    ("error", "errors", "value"),
-    ("answer", "model_requests", "response"),
-    ("prompt", "model_requests", "request"),
-    ("input", "runs", "input"),
-    ("output", "runs", "output"),
-)
+PLACES = 5
 STRETCH = """
 SELECT min(started_at) AS oldest, count(*) AS runs
 FROM (SELECT started_at FROM runs WHERE {where} ORDER BY started_at DESC LIMIT :size) AS newest"""
-PLACE = """    SELECT run_id, '{place}' AS place,
-           substr(value_text({column}), greatest(strpos(lower(value_text({column})), lower(:text)) - {lead}, 1),
-                  {length}) AS excerpt
-    FROM {relation}
-    WHERE run_id IN (SELECT run_id FROM stretch) AND contains(lower(value_text({column})), lower(:text))"""
+# What is part of a run is never older than it, and saying so spares a scan of the older rows.
 MATCHES = """
 WITH stretch AS (
-    SELECT run_id, started_at FROM runs
+    SELECT run_id, started_at, input, output FROM runs
     WHERE {where}
       AND started_at >= :oldest),
+requests AS (
+    SELECT run_id, stretch.started_at, request, response FROM model_requests JOIN stretch USING (run_id)
+    WHERE model_requests.started_at >= :oldest),
+texts AS (
+    SELECT run_id, started_at, 'error' AS place, value AS content FROM errors JOIN stretch USING (run_id)
+    UNION ALL SELECT run_id, started_at, 'answer', response FROM requests
+    UNION ALL SELECT run_id, started_at, 'prompt', request FROM requests
+    UNION ALL SELECT run_id, started_at, 'input', input FROM stretch
+    UNION ALL SELECT run_id, started_at, 'output', output FROM stretch),
 found AS (
-{places})
-SELECT run_id, started_at, place, excerpt
-FROM found JOIN stretch USING (run_id)
-ORDER BY started_at DESC, run_id DESC, place
-LIMIT {limit}"""
+    SELECT run_id, started_at, place, content FROM texts
+    WHERE contains(lower(value_text(content)), lower(:text))
+    ORDER BY started_at DESC, run_id DESC, place
+    LIMIT {limit})
+SELECT run_id, started_at, place,
+       substr(value_text(content), greatest(strpos(lower(value_text(content)), lower(:text)) - {lead}, 1), {length})
+           AS excerpt
+FROM found
+ORDER BY started_at DESC, run_id DESC, place"""
 
 
 class Match(NamedTuple):
@@ -61,15 +63,10 @@ def search(visit: Visit, selection: Selection, cursor: Cursor | None, text: str)
     where, params = selection.where(cursor)
     [stretch] = visit.needed(STRETCH.format(where=where), {**params, "size": size}).rows
     length = EXCERPT_LEAD + len(text) + EXCERPT_TAIL
-    places = "\n    UNION ALL\n".join(
-        PLACE.format(place=place, relation=relation, column=column, lead=EXCERPT_LEAD, length=length)
-        for place, relation, column in PLACES
-    )
-    limit = PAGE_ROWS * len(PLACES)
+    limit = PAGE_ROWS * PLACES
+    sql = MATCHES.format(where=where, limit=limit, lead=EXCERPT_LEAD, length=length)
     started = time.monotonic()
-    panel = visit.needed(
-        MATCHES.format(where=where, places=places, limit=limit), {**params, "oldest": stretch["oldest"], "text": text}
-    )
+    panel = visit.needed(sql, {**params, "oldest": stretch["oldest"], "text": text})
     # Runs differ in size a thousandfold, so only the time taken can say how many to take next.
     growth = min(max(STRETCH_SECONDS / (time.monotonic() - started), 2 if size < 8 * FIRST_STRETCH else 1), 16)
     first_of_run: dict[str, Row] = {}

@@ -43,7 +43,7 @@ by_run AS (
            sum(calls_errored) AS errors, flatten(list(duration_histogram)) AS duration_histogram,
            sum(tokens) AS tokens, sum(reported) AS reported, sum(left_out) AS left_out
     FROM calling_contexts LEFT JOIN used USING (run_id, node_id)
-    WHERE definition_key IS NOT NULL AND run_id IN (SELECT run_id FROM compared)
+    WHERE definition_key IS NOT NULL AND revision_id IN (:a, :b) AND run_id IN (SELECT run_id FROM compared)
     GROUP BY run_id, fqn)
 SELECT revision_id, fqn AS name, max(definition) AS definition, sum(calls) AS calls,
        sum(errors)::double / nullif(sum(calls), 0) AS failure_rate,
@@ -82,14 +82,14 @@ def page(visit: Visit) -> Response:
     a, b = known[params["a"]], known[params["b"]]
     sampled = max(a["runs"], b["runs"]) > RECENT_RUNS and not visit.choice("runs", ["all"])
     params |= visit.needed(CUTOFFS, params).rows[0] if sampled else {}
-    sides = (
+    sides = " OR ".join(
         f"(revision_id = :{side}{f' AND started_at >= :since_{side}' * bool(params.get(f'since_{side}'))})"
         for side in "ab"
     )
-    compared = COMPARED.format(where=" OR ".join(sides))
+    compared = COMPARED.format(where=sides)
     queries = {"totals": TOTALS, "functions": FUNCTIONS, "agents": AGENTS} if a is not b else {}
     panels = {name: visit.panel(compared + sql, params) for name, sql in queries.items()}
-    of_either = "run_id IS NULL OR run_id IN (SELECT run_id FROM runs WHERE revision_id IN (:a, :b))"
+    of_either = f"run_id IS NULL OR run_id IN (SELECT run_id FROM runs WHERE {sides})"
     return visit.render(
         "revisions.html",
         listing=listing,
