@@ -19,8 +19,9 @@ import webbrowser
 from pathlib import Path
 
 import uvicorn
+from starlette.requests import Request
 
-from everycall import settings
+from everycall import ratings, settings
 from everycall.errors import EverycallError
 from everycall.sql import Session
 from everycall.sql.session import _directory as store_directory
@@ -43,10 +44,14 @@ def main(arguments: argparse.Namespace) -> int:
     store = store_directory(arguments.source)
     if arguments.source and not Path(store).is_dir():
         raise EverycallError(f"There is no store at {store}. Give --from a store's folder, or its project's.")
-    project = Path(store).parent if arguments.source else Path(settings.load().root)
+    store_settings = settings.load(store=store)
+    project = Path(store).parent if arguments.source else Path(store_settings.root)
+
+    def post_feedback(request: Request, run_id: str, rating: float, comment: str | None) -> None:
+        ratings.add(store_settings, run_id, rating, comment, "playground", None)
 
     token = secrets.token_urlsafe(18)
-    app = LoopbackGuard(create_app(lambda request: Session(store), None, project), token)
+    app = LoopbackGuard(create_app(lambda request: Session(store), post_feedback, project), token)
     config = uvicorn.Config(
         app,
         log_level="warning",

@@ -121,7 +121,7 @@ def _parts(content: object, path: Path) -> Iterator[Part]:
     if isinstance(content, dict) and "parts" in content:
         content, path = content["parts"], (*path, "parts")
     for item, place in _items(content, path):
-        yield _part(item, place) if isinstance(item, dict) else Part("text", place, item)
+        yield _part(item, place) if isinstance(item, dict) else Part("other" if image_in(item) else "text", place, item)
 
 
 def _part(block: dict[str, Any], path: Path) -> Part:

@@ -123,9 +123,10 @@ def _rank(context: Context) -> tuple[bool, int]:
 def _choose(focus: Context, skip: int) -> dict[Context, int]:
     """How many children of each shown context are shown. They are sorted so that those come first."""
     shown: dict[Context, int] = {}
+    room = SHOWN_CONTEXTS + (focus.parent is None)
     waiting = [(_rank(focus), 0, focus)]
     order = 0
-    while waiting and len(shown) < SHOWN_CONTEXTS:
+    while waiting and len(shown) < room:
         context = heapq.heappop(waiting)[2]
         shown[context] = 0
         if context is not focus and context.parent:

@@ -49,10 +49,10 @@ def page(visit: Visit) -> Response:
         return visit.render("empty.html", issues=visit.issues())
     idle = datetime.now(UTC) - extent["last"]
     shown = period.asked(visit, next((name for name in ("24h", "7d", "30d") if idle < period.RANGES[name]), "all"))
-    first = max(extent["first"], shown.since or extent["first"])
+    first = min(max(extent["first"], shown.since or extent["first"]), extent["last"])
     buckets = Buckets.covering(first, max(first, min(extent["last"], shown.until or extent["last"])))
     params, within = {**shown.params, "seconds": buckets.seconds, "top": TOP}, shown.condition()
-    leaves_out_runs = first > extent["first"] or shown.until
+    leaves_out_runs = shown.until or (shown.since and shown.since > extent["first"])
     of_runs = f" AND run_id IN (SELECT run_id FROM runs WHERE {within})" if leaves_out_runs else ""
 
     activity = visit.needed(ACTIVITY.format(within=within), params)
