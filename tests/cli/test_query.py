@@ -13,6 +13,7 @@ import pytest
 from project import EVERYCALL
 
 from everycall.evidence.facts import Call, Run
+from everycall.recorder.spool import Spool
 
 ENDLESS_ROWS = "SELECT * FROM generate_series(1, 1000000000000) AS n"
 
@@ -22,7 +23,7 @@ def stored(project):
     """A store with two runs, of which the second has lost its call's arguments."""
     cid, node = made_up.node(b'{"name":"Ada"}')
     calls = [made_up.call("r1", cid), made_up.call("r2", bytes(16), number=2)]
-    spool = made_up.spool(project.store)
+    spool = Spool(made_up.settings(project.store), made_up.session_id("1"), "rev")
     spool.append({Run: [made_up.run("r1"), made_up.run("r2")], Call: calls}, {}, [(cid, node)])
     spool.close()
     return project
