@@ -63,7 +63,7 @@ def _select(directory: str, arguments: argparse.Namespace) -> tuple[erasure.Sele
 
     result = query(f"SELECT run_id FROM runs WHERE {arguments.where}", source=directory)
     run_ids = {row["run_id"] for row in result.rows}
-    return erasure.Selection("condition", None, run_ids, 0, time.time_ns()), result.outcome["resultState"] == "complete"
+    return erasure.Selection("condition", [], run_ids, 0, time.time_ns()), result.outcome["resultState"] == "complete"
 
 
 def _say_what_is_out_of_reach(directory: str, selection: erasure.Selection, complete: bool) -> None:

@@ -58,7 +58,7 @@ def _storable(value: object) -> object:
 
 
 def _shortened(column: list[Any]) -> list[Any]:
-    return column[:1] if column[0] is column[-1] and column.count(column[0]) == len(column) else column
+    return column[:1] if column[0] == column[-1] and column.count(column[0]) == len(column) else column
 
 
 def decode(

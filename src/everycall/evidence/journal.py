@@ -12,6 +12,7 @@ import msgspec
 
 from everycall.evidence import columns, frames, layout, sealed, tally
 from everycall.evidence.facts import TABLES, Fact, Facts, Issue, Run
+from everycall.evidence.transpose import rows_where
 
 _KEYS = {table: attrgetter(*table.KEY) for table in TABLES}
 _NOTHING = memoryview(columns.encode_facts({}))
@@ -48,31 +49,45 @@ class OpenFacts:
     """The newest version of every fact that is not settled yet."""
 
     def __init__(self, facts: Facts | None = None) -> None:
-        self._tables: dict[type[Fact], dict[Any, Fact]] = {}
+        # By the first field of the key, then by all of it: most settled facts are of runs with nothing open.
+        self._tables: dict[type[Fact], dict[Any, dict[Any, Fact]]] = {}
         self.update(facts or {})
 
     def update(self, facts: Facts) -> None:
         for table, rows in facts.items():
-            self._tables.setdefault(table, {}).update(zip(map(_KEYS[table], rows), rows, strict=True))
+            groups = self._tables.setdefault(table, {})
+            for key, row in zip(map(_KEYS[table], rows), rows, strict=True):
+                groups.setdefault(getattr(row, table.KEY[0]), {})[key] = row
 
     def settle(self, facts: Facts) -> list[tuple[int, Any]]:
         """End the open versions of these facts, and say which there were."""
-        closed = [
+        return [
             (columns.NUMBERS[table], key)
             for table, rows in facts.items()
-            if (held := self._tables.get(table))
-            for key in filter(held.__contains__, map(_KEYS[table], rows))
+            if (groups := self._tables.get(table))
+            for key in map(_KEYS[table], rows_where(table, rows, table.KEY[0], groups))
+            if self._end(table, key)
         ]
-        self.close(closed)
-        return closed
 
     def close(self, keys: Iterable[tuple[int, Any]]) -> None:
         for number, key in keys:
-            if number < len(TABLES) and (held := self._tables.get(TABLES[number])):
-                held.pop(tuple(key) if isinstance(key, list) else key, None)
+            if number < len(TABLES):
+                self._end(TABLES[number], tuple(key) if isinstance(key, list) else key)
 
     def facts(self) -> Facts:
-        return {table: list(held.values()) for table, held in self._tables.items() if held}
+        return {
+            table: [row for group in groups.values() for row in group.values()]
+            for table, groups in self._tables.items()
+            if groups
+        }
+
+    def _end(self, table: type[Fact], key: Any) -> bool:
+        groups, first = self._tables.get(table, {}), key[0] if len(table.KEY) > 1 else key
+        if groups.get(first, {}).pop(key, None) is None:
+            return False
+        if not groups[first]:
+            del groups[first]
+        return True
 
 
 def damage_issue(sessions: list[str], kind: str) -> Facts:

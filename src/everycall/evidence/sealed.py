@@ -1,6 +1,7 @@
 """Segments, packs and dumps: immutable files that describe themselves and are read from bytes."""
 
 from collections.abc import Buffer, Callable, Iterable, Iterator
+from operator import itemgetter
 from typing import Any
 
 import msgspec
@@ -67,7 +68,7 @@ def chunks(nodes: list[Node]) -> list[Chunk]:
     """Nodes in the form that both journals and packs hold, so that sealing only concatenates."""
     if not nodes:
         return []
-    cids, bodies = zip(*nodes, strict=True)
+    cids, bodies = list(map(itemgetter(0), nodes)), list(map(itemgetter(1), nodes))
     pieces = min(len(nodes), sum(map(len, bodies)) // NODE_BLOCK_BYTES + 1)
     if pieces == 1:
         return [(prefixes(cids).tobytes(), msgspec.msgpack.encode((cids, bodies)))]

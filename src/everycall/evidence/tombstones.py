@@ -16,7 +16,7 @@ class Tombstone(msgspec.Struct):
     erasure_id: str
     requested_at: int
     by: str  # tenant, subject or condition
-    tag: bytes | None  # the digest of the tenant or subject
+    tags: list[bytes]  # the digests of the tenant or subject, in each form that it may be stored in
     run_ids: list[str]
     untagged_runs: int
     selected_at: int

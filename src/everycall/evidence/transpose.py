@@ -22,17 +22,35 @@ def slot(row: object, offset: cython.Py_ssize_t) -> pointer[PyObject]:
     return cast(pointer[pointer[PyObject]], cast(p_char, cast(cython.p_void, row)) + offset)[0]
 
 
-def columns_of(table: Any, rows: list[Any]) -> list[list[Any]]:
-    """One list for each field, in order. A field that is the same object in every row has only that one value."""
+@cython.cfunc
+@cython.exceptval(-1)
+def offset_of(table: Any, name: str) -> cython.Py_ssize_t:
+    member = getattr(table, name)
+    if type(member) is not MemberDescriptorType:
+        raise TypeError(f"{table.__name__}.{name} is not kept in a slot")
+    return cast(pointer[PyMemberDescrObject], member).d_member.offset
+
+
+@cython.cfunc
+def check_rows(table: Any, rows: list[Any]) -> None:
     for row in rows:
         if type(row) is not table:
             raise TypeError(f"{type(row).__name__} among the rows of {table.__name__}")
+
+
+def rows_where(table: Any, rows: list[Any], name: str, wanted: Any) -> list[Any]:
+    """The rows whose field `name` is in `wanted`."""
+    check_rows(table, rows)
+    offset: cython.Py_ssize_t = offset_of(table, name)
+    return [row for row in rows if cast(object, slot(row, offset)) in wanted]
+
+
+def columns_of(table: Any, rows: list[Any]) -> list[list[Any]]:
+    """One list for each field, in order. A field that is the same object in every row has only that one value."""
+    check_rows(table, rows)
     columns = []
     for name in table.__struct_fields__:
-        member = getattr(table, name)
-        if type(member) is not MemberDescriptorType:
-            raise TypeError(f"{table.__name__}.{name} is not kept in a slot")
-        offset: cython.Py_ssize_t = cast(pointer[PyMemberDescrObject], member).d_member.offset
+        offset: cython.Py_ssize_t = offset_of(table, name)
         first: pointer[PyObject] = slot(rows[0], offset)
         for row in rows:
             if slot(row, offset) != first:

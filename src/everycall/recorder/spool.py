@@ -9,9 +9,10 @@ from everycall.evidence import columns, frames, layout, locks, sealed, signals, 
 from everycall.evidence.facts import DICTIONARY, Fact, Facts, Feedback, Revision
 from everycall.evidence.journal import Entry, Journal, OpenFacts, Start
 from everycall.evidence.tape import Tape
-from everycall.recorder.known import KnownIds
-from everycall.recorder.spool_denial import Denial
-from everycall.recorder.spool_journal import JournalFile
+from everycall.evidence.transpose import rows_where
+from everycall.recorder.spooling.denial import Denial
+from everycall.recorder.spooling.journal_file import JournalFile
+from everycall.recorder.spooling.known import KnownIds
 
 if TYPE_CHECKING:
     from everycall.settings import Settings
@@ -204,7 +205,7 @@ class Spool:
         oldest = self.generation
         for table, rows in settled.items():
             if oldest and table.VALUES:
-                oldest = min(oldest, *set(map(_generation_of, rows)))
+                oldest = min([oldest, *map(_generation_of, rows_where(table, rows, "generation", range(oldest)))])
         since = self._generation_starts[oldest]
         return Entry(self._now(), since, _batch(settled), _batch(open), holds_feedback=Feedback in settled)
 

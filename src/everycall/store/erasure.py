@@ -12,6 +12,7 @@ from everycall.evidence import columns, documents, layout, locks, sealed, signal
 from everycall.evidence.columns import Columns
 from everycall.evidence.facts import Dump, Run
 from everycall.evidence.tombstones import Erasure, Tombstone
+from everycall.recorder.agents.labels import pseudonym
 from everycall.store import collection, compaction, derived, exports, inventory
 from everycall.store.inventory import Item
 from everycall.store.maintenance import Maintenance
@@ -27,7 +28,7 @@ _FLUSH_MARGIN = 60 * 10**9
 
 class Selection(NamedTuple):
     by: str  # tenant, subject or condition
-    tag: bytes | None
+    tags: list[bytes]
     run_ids: set[str]
     untagged_runs: int
     selected_at: int
@@ -35,23 +36,24 @@ class Selection(NamedTuple):
 
 def select(snapshot: Snapshot, by: str, value: str) -> Selection:
     """The runs that were ever tagged with this tenant or subject."""
-    tag, run_ids, untagged = tombstones.digest(value), set(), 0
+    tags = [tombstones.digest(form) for form in (value, pseudonym(value))]
+    run_ids, untagged = set(), 0
     for source in (*snapshot.segments, None):
         facts = source.read([Run], _TAG_FIELDS) if source else snapshot.tail([Run])
-        run_ids.update(_tagged(facts, by, tag, sys.maxsize))
+        run_ids.update(_tagged(facts, by, tags, sys.maxsize))
         if Run in facts:
             untagged += sum(
                 not now and not earlier for now, earlier in zip(facts[Run][by], facts[Run][f"other_{by}s"], strict=True)
             )
-    return Selection(by, tag, run_ids - snapshot.erased, untagged, snapshot.taken_at)
+    return Selection(by, tags, run_ids - snapshot.erased, untagged, snapshot.taken_at)
 
 
 def begin(work: Maintenance, selection: Selection) -> Tombstone:
     """From here on, no reader shows these runs."""
     os.makedirs(f"{work.directory}/{layout.ERASURES}", 0o700, exist_ok=True)
-    by, tag, run_ids, untagged, selected_at = selection
+    by, tags, run_ids, untagged, selected_at = selection
     tombstone = Tombstone(
-        f"erasure-{os.urandom(6).hex()}", time.time_ns(), by, tag, sorted(run_ids), untagged, selected_at
+        f"erasure-{os.urandom(6).hex()}", time.time_ns(), by, tags, sorted(run_ids), untagged, selected_at
     )
     _save(work, tombstone)
     return tombstone
@@ -114,16 +116,16 @@ def _heeded(work: Maintenance, tombstone: Tombstone, deadline: float) -> bool:
 
 def _select_more(work: Maintenance, tombstone: Tombstone) -> bool:
     """Add the runs that had started, but were not written or not yet tagged, when the others were chosen."""
-    if tombstone.tag is None or tombstone.packs_marked:
+    if not tombstone.tags or tombstone.packs_marked:
         return False
     found: set[str] = set()
     for segment in work.inventory.of_kind("segment"):
         if segment.header.last_at >= tombstone.selected_at - _FLUSH_MARGIN:
             facts = compaction.read(work, [segment], [Run], _TAG_FIELDS)
-            found.update(_tagged(facts, tombstone.by, tombstone.tag, tombstone.requested_at))
+            found.update(_tagged(facts, tombstone.by, tombstone.tags, tombstone.requested_at))
     for live in work.journals:
         facts = columns.decode(live.read().current(), [Run], _TAG_FIELDS)
-        found.update(_tagged(facts, tombstone.by, tombstone.tag, tombstone.requested_at))
+        found.update(_tagged(facts, tombstone.by, tombstone.tags, tombstone.requested_at))
     if found.issubset(tombstone.run_ids):
         return False
     tombstone.run_ids, tombstone.signal = sorted(found.union(tombstone.run_ids)), 0
@@ -131,13 +133,13 @@ def _select_more(work: Maintenance, tombstone: Tombstone) -> bool:
     return True
 
 
-def _tagged(facts: Columns, by: str, tag: bytes, started_by: int) -> list[str]:
+def _tagged(facts: Columns, by: str, tags: list[bytes], started_by: int) -> list[str]:
     if Run not in facts:
         return []
     runs = facts[Run]
     latest, earlier = runs[by], runs[f"other_{by}s"]
     names = {name for name in {*latest, *(name for names in earlier for name in names or ())} if name is not None}
-    matching = {name for name in names if tombstones.digest(name) == tag}
+    matching = {name for name in names if tombstones.digest(name) in tags}
     return [
         run_id
         for run_id, started_at, name, others in zip(runs["run_id"], runs["started_at"], latest, earlier, strict=True)

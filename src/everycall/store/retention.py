@@ -6,6 +6,7 @@ from typing import TYPE_CHECKING
 from everycall.evidence import sealed, tombstones
 from everycall.evidence.columns import Columns
 from everycall.evidence.facts import Run
+from everycall.recorder.agents.labels import pseudonym
 from everycall.store import compaction, expiry
 from everycall.store.inventory import Item
 from everycall.store.maintenance import Maintenance
@@ -24,7 +25,11 @@ class Policy:
     def __init__(self, settings: "Settings") -> None:
         self.content = _nanoseconds(settings.keep_content)
         self.structure = _nanoseconds(settings.keep_structure)
-        self.by_tenant = {tenant: int(age * SECOND) for tenant, age in settings.keep_content_by_tenant.items()}
+        self.by_tenant = {
+            form: int(age * SECOND)
+            for tenant, age in settings.keep_content_by_tenant.items()
+            for form in (tenant, pseudonym(tenant))
+        }
         self.ratio = settings.keep_success_ratio
         self.thinning = _nanoseconds(settings.feedback_window) if self.ratio < 1 else None
         ages = self.content, self.structure, self.thinning, *self.by_tenant.values()
