@@ -24,7 +24,7 @@ from starlette.requests import Request
 from everycall import ratings, settings
 from everycall.errors import EverycallError
 from everycall.sql import Session
-from everycall.sql.session import _directory as store_directory
+from everycall.store.location import locate
 from everycall.web import LoopbackGuard, create_app
 
 HOST = "127.0.0.1"
@@ -41,7 +41,7 @@ def configure(parser: argparse.ArgumentParser) -> None:
 
 
 def main(arguments: argparse.Namespace) -> int:
-    store = store_directory(arguments.source)
+    store = locate(arguments.source)
     if arguments.source and not Path(store).is_dir():
         raise EverycallError(f"There is no store at {store}. Give --from a store's folder, or its project's.")
     store_settings = settings.load(store=store)

@@ -1,5 +1,6 @@
 """What an erasure tells readers and writers: a tombstone while it is under way, and a record for good."""
 
+import sys
 from array import array
 from collections.abc import Container, Iterator
 
@@ -61,8 +62,9 @@ def erased_among(directory: str, run_ids: set[str]) -> set[str]:
     """Those of `run_ids` that were ever erased."""
     # Tombstones go first, because a record is written before its tombstone is removed.
     erased = run_ids & denied_runs(directory, strict=False)
-    for erasure in finished(directory):
-        erased.update(run_id for run_id in run_ids if digest(run_id) in erasure.run_digests)
+    if digests := b"".join(erasure.run_digests for erasure in finished(directory)):
+        asked = {int.from_bytes(digest(run_id), sys.byteorder): run_id for run_id in run_ids}
+        erased.update(asked[number] for number in filter(asked.__contains__, memoryview(digests).cast("Q")))
     return erased
 
 

@@ -1,4 +1,5 @@
 # cython: binding=False
+# mypy: allow-untyped-decorators
 """Turn rows of facts into columns. It is a large share of a run's cost, so it reads the rows' slots directly."""
 
 from __future__ import annotations
