@@ -14,11 +14,11 @@ import cython
 from cython import NULL, cast, p_void
 from cython.cimports.cpython.contextvars import PyContextVar_Reset, PyContextVar_Set, get_value_no_default
 from cython.cimports.everycall.recorder.issues import count_issue
-from cython.cimports.everycall.recorder.monitor.calls import Extras, acting, extras_of, nearest
+from cython.cimports.everycall.recorder.monitor.calls import Extras, acting, extras_of, nearest, table
 from cython.cimports.everycall.recorder.monitor.functions import Function, Site
 from cython.cimports.everycall.recorder.monitor.interpreter import FramePointer, PyThreadState_Get, running_frame
 from cython.cimports.everycall.recorder.monitor.links import COPY_LINK, RUN_LINK, TASK_LINK
-from cython.cimports.everycall.recorder.monitor.structs import AWAITABLE, PLANTED, SYNTHETIC, CallPointer
+from cython.cimports.everycall.recorder.monitor.structs import AWAITABLE, AWAITING, PLANTED, SYNTHETIC, CallPointer
 from cython.cimports.everycall.recorder.runs import Run, session
 from cython.cimports.libc.stdint import uint64_t
 
@@ -105,12 +105,25 @@ def inherited(below: CallPointer) -> Link:
     return link
 
 
+@cython.cfunc
+@cython.exceptval(check=False)
+def awaited_by(call: CallPointer) -> CallPointer:
+    """While an exception is thrown into an async generator, CPython leaves the frame that awaits it off the stack."""
+    child: CallPointer = table.allocated
+    while child and call.child_suspended:
+        if child.below == call and child.state == AWAITING and child.resumed == call.child_suspended:
+            call, child = child, table.allocated
+        else:
+            child = child.next_allocated
+    return call
+
+
 def caller_of(frame: FramePointer, awaitable: cython.bint) -> CallPointer:
     """The call that is running this frame, or NULL when no call of the same logical thread is."""
     below: CallPointer = nearest(frame)
     context: p_void = current_context()
     if below and below.context == context:
-        return below
+        return awaited_by(below) if below.state == AWAITING else below
     link: Link = inherited(below)
     if below and below.state != PLANTED:
         runs_a_loop: cython.bint = below.extras != NULL and cast(Extras, below.extras).loops > 0
