@@ -52,12 +52,13 @@ class Reader:
         cache = self._cache
         cids = [origin for origin in dict.fromkeys(origins) if origin[0] == handles.STORED and origin not in cache]
         loaded = self._source.load_values(cids) if cids else {}
-        found = [loaded.get(origin) or cache.get(origin) or _unstored(origin) for origin in origins]
+        texts = [text if type(text := loaded.get(origin)) is bytes else self._other(origin, text) for origin in origins]
         self._cached_bytes += sum(map(len, loaded.values())) + CACHE_ENTRY_OVERHEAD * len(loaded)
         if self._cached_bytes <= CACHE_BYTES:
             cache.update(loaded)
-        return [text if type(text) is bytes else f'{{"{UNAVAILABLE}":"{text!s}"}}'.encode() for text in found]
+        return texts
 
-
-def _unstored(origin: str) -> bytes | str:
-    return origin[1:] if origin[0] == handles.ABSENT else origin.encode()
+    def _other(self, origin: str, state: bytes | str | None) -> bytes:
+        """The JSON of a value that was cached or computed, or the marker for one that is unavailable."""
+        found = state or self._cache.get(origin) or (origin[1:] if origin[0] == handles.ABSENT else origin.encode())
+        return found if isinstance(found, bytes) else f'{{"{UNAVAILABLE}":"{found}"}}'.encode()

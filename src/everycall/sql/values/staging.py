@@ -76,10 +76,13 @@ class Staging:
 
     def _insert(self, loaded: str, handles: list[str], values: list[object], paths: list[tuple[Step, ...]]) -> None:
         texts = [comparable_lines(reduce(follow_all, steps, values)).decode() for steps in paths]
+        # Parameters used in place would be split while the statement is planned, which is slower.
+        lines = f"SELECT unnest(string_split(COLUMNS(*), chr(10))) FROM (VALUES (?{', ?' * len(paths)}))"
         # DuckDB writes the JSON again, so that it spells escapes and exponents as it does for ordinary columns.
-        lines = "unnest(string_split(?, chr(10)))"
-        parts = f", json(nullif({lines}, 'null'))::VARCHAR" * len(paths)
-        self._engine.execute(f"INSERT INTO {quoted(loaded)} SELECT {lines}{parts}", "\n".join(handles), *texts)
+        parts = "".join(f", json(nullif(#{2 + index}, 'null'))::VARCHAR" for index in range(len(paths)))
+        self._engine.execute(
+            f"INSERT INTO {quoted(loaded)} SELECT #1{parts} FROM ({lines})", "\n".join(handles), *texts
+        )
 
     def _count(self, wanted: str, loaded: str, name: str) -> Read:
         [(attempted,)] = self._engine.execute(f'SELECT coalesce(sum("rows"), 0) FROM {quoted(wanted)}').fetchall()
