@@ -45,8 +45,8 @@ def whole_run_id(run_id: object, store: str) -> str:
         raise FeedbackError(f"{run_id!a} is not a run id. Use the 32 hex digits that current_run_id() gave.")
     if len(text) == RUN_ID_LENGTH:
         return text
-    from everycall.cli.run_report import find_run
     from everycall.sql import Session
+    from everycall.sql.run_ids import find_run
 
     api.flush()
     with Session(store) as session:

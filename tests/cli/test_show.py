@@ -10,9 +10,10 @@ from project import EVERYCALL
 from stores import NOON, Store, context, dictionary, fact, node_id, run_id
 
 from everycall.cli.look import duration
-from everycall.cli.run_report import NoSuchRun, run_report
+from everycall.cli.run_report import run_report
 from everycall.evidence.facts import Issue, ModelRequest, Run, ToolCall, Usage
 from everycall.sql import Session
+from everycall.sql.run_ids import NoSuchRun
 
 SIGNUP = r"""
     import contextlib, everycall

@@ -12,7 +12,8 @@ client = openai.{Async}OpenAI()
     messages = list(ASK["messages"])
     for _ in range(2):
         if stream:
-            {async_}with client.chat.completions.stream(model="m", messages=messages, stream_options=STREAM["stream_options"]) as events:
+            given = {{"model": "m", "messages": messages, "stream_options": STREAM["stream_options"]}}
+            {async_}with client.chat.completions.stream(**given) as events:
                 reply = {await_}events.get_final_completion()
         else:
             reply = {await_}client.chat.completions.create(model="m", messages=messages)
@@ -30,7 +31,8 @@ client = openai.{Async}OpenAI()
         if stream:
             reply = [event {async_}for event in reply][-1].response
         for call in (item for item in reply.output if item.type == "function_call"):
-            result = {{"type": "function_call_output", "call_id": call.call_id, "output": weather(**json.loads(call.arguments))}}
+            output = weather(**json.loads(call.arguments))
+            result = {{"type": "function_call_output", "call_id": call.call_id, "output": output}}
             given = {{"input": [result], "previous_response_id": reply.id}}
 """
 ANTHROPIC = """
@@ -127,7 +129,8 @@ def test_a_tool_loop_gives_its_calls_tools_and_tokens(converse, provider, sdk):
         for streamed in (False, True) * 2
         for step in (1, 2)
     ]
-    assert app.sql("""SELECT name, tool_calls.status, tool_calls.args, "return", value_text(result) LIKE '%3 degrees%' AS sent
+    assert app.sql("""SELECT name, tool_calls.status, tool_calls.args, "return",
+                             value_text(result) LIKE '%3 degrees%' AS sent
                       FROM tool_calls JOIN retained_calls USING (run_id, call_id)""") == 4 * [
         ("weather", "succeeded", {"city": "Oslo"}, "3 degrees", True)
     ]

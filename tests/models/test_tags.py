@@ -135,7 +135,8 @@ def test_a_retrieval_retains_its_call_and_unusable_arguments_raise_nothing(recor
 
         search("why")
     """)
-    assert app.sql("""SELECT chunk_ids, scores, corpus_version, retrievals.duration_ns = retained_calls.duration_ns AS same,
+    assert app.sql("""SELECT chunk_ids, scores, corpus_version,
+                             retrievals.duration_ns = retained_calls.duration_ns AS same,
                              args, "return" FROM retrievals JOIN retained_calls USING (run_id, call_id)""") == [
         (["a", "2"], [0.5, 1.0], "7", True, {"question": "why"}, ["x", "y"])
     ]

@@ -9,9 +9,9 @@ examples:
 import argparse
 
 from everycall import ratings
-from everycall.cli.run_report import find_run
 from everycall.settings import load
 from everycall.sql import Session
+from everycall.sql.run_ids import find_run
 
 
 def configure(parser: argparse.ArgumentParser) -> None:

@@ -1,6 +1,5 @@
 """The text of a report on one run: its tree, errors, model requests and what is missing. It prints nothing."""
 
-import re
 from collections.abc import Mapping
 from typing import Any
 
@@ -20,9 +19,9 @@ from everycall.cli.look import (
     status,
     table,
 )
-from everycall.errors import EverycallError
 from everycall.sql import Session
 from everycall.sql.cells import as_json
+from everycall.sql.run_ids import find_run
 
 TREE_ROWS = 60
 LIST_ROWS = 10
@@ -33,32 +32,6 @@ _TAGS = ("tenant", "subject", "feature", "request_id", "conversation_id", "servi
 _PLAIN = Look()
 
 type Row = Mapping[str, Any]
-
-
-class NoSuchRun(EverycallError):
-    pass
-
-
-def find_run(session: Session, prefix: str | None) -> str:
-    """The id of the only run that starts with `prefix`, or of the run that started last."""
-    if prefix is None:
-        result = session.query("SELECT run_id FROM runs ORDER BY started_at DESC, run_id LIMIT 1")
-        absent = "The store holds no run yet. Record one with `everycall run app.py`."
-    elif re.fullmatch("[0-9a-f]{1,32}", start := prefix.strip().lower()):
-        result = session.query(
-            "SELECT run_id FROM runs WHERE run_id >= :first AND run_id < :beyond ORDER BY 1 LIMIT 4",
-            {"first": start, "beyond": start + "g"},
-        )
-        absent = f"No run has an id that starts with {start}. `everycall runs` lists them."
-    else:
-        raise NoSuchRun(f"{prefix!a} is not a run id, which is up to 32 hex digits. `everycall runs` lists them.")
-    if not (found := result.rows):
-        damaged = "The run was not found, but the store has damaged files. `everycall verify` lists them."
-        raise NoSuchRun(absent if result.outcome["resultState"] == "complete" else damaged)
-    if len(found) > 1:
-        examples = ", ".join(row["run_id"] for row in found[:3])
-        raise NoSuchRun(f"Several runs start with {start}, such as {examples}. Give more of the id.")
-    return str(found[0]["run_id"])
 
 
 def run_report(session: Session, prefix: str | None = None, look: Look = _PLAIN, tree_rows: int = TREE_ROWS) -> str:

@@ -53,7 +53,7 @@ def _host_of(connection: Any) -> str:
 
 
 def begin_on(frame: FrameType, connection: object, host: str, body: object, headers: Any) -> None:
-    """For a frame with the parameters `method` and `url`. The attempt is found by its connection until a reply comes."""
+    """For a frame with the parameters `method` and `url`. Until a reply comes, its connection leads to it."""
     if (endpoint := _endpoint_of(frame, host)) is not None:
         agents = [value for name, value in (headers or {}).items() if name.lower() == "user-agent"]
         attempt: Attempt = begin(frame, endpoint, body, agents[0] if agents else None)
