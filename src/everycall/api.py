@@ -48,7 +48,7 @@ def flush() -> bool:
     """Make all that was recorded so far durable, open runs included. Return whether it is."""
     if (current := active()) is None:
         return False
-    return current.writer.flush(LONGEST_FLUSH_SECONDS)
+    return current.flush(LONGEST_FLUSH_SECONDS)
 
 
 def current_run_id() -> str | None:
@@ -58,6 +58,15 @@ def current_run_id() -> str | None:
     from everycall.recorder.monitor.links import current_run
 
     return str(current_run().id)
+
+
+def link_headers() -> dict[str, str]:
+    """Headers that make the request or Celery task which carries them a run related to this one."""
+    if (run_id := current_run_id()) is None:
+        return {}
+    from everycall.recorder.process.lineage import traceparent
+
+    return {"traceparent": traceparent(run_id)}
 
 
 def dump() -> None:

@@ -145,6 +145,7 @@ class Run(Fact):
     reasoning_tokens: int | None = None
     context_tokens: int | None = None
     retry_tokens: int | None = None
+    trace_id: str | None = None
 
 
 class Context(Fact):

@@ -246,10 +246,14 @@ class _Walk:
         key_address: cython.pointer[PyObject] = cython.NULL
         value_address: cython.pointer[PyObject] = cython.NULL
         most: cython.Py_ssize_t = self.most_items(floor)
+        signs: cython.int = 0
         while most and PyDict_Next(entries, cython.address(position), cython.address(key_address), cython.NULL):
             if not _is_key(cython.cast(object, key_address)):
                 return self.pairs(entries, floor)
+            signs |= _sign_of_request(cython.cast(object, key_address))
             most -= 1
+        if signs == 3:
+            return self.tagged(self.opener.opaque(entries))
         position = 0
         after: cython.Py_ssize_t = PyDict_Size(entries)
         start: cython.Py_ssize_t = self.out.used
@@ -378,6 +382,16 @@ class _Walk:
     def tagged(self, tagged: Tagged) -> cython.int:
         size: cython.Py_ssize_t = len(tagged.text)
         return self.out.token(TAGGED if tagged.is_content else STRUCTURE, PyBytes_AS_STRING(tagged.text), size)
+
+
+@cython.cfunc
+@cython.inline
+def _sign_of_request(key: object) -> cython.int:
+    """Bits that add up to 3 for an ASGI scope or a WSGI environ. These hold request headers, which are never stored."""
+    if type(key) is not str:
+        return 0
+    name: str = key
+    return 3 if name == "wsgi.input" else 2 if name == "query_string" else 1 if name == "headers" else 0
 
 
 @cython.cfunc

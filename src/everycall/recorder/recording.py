@@ -10,6 +10,7 @@ from everycall.recorder import faults
 from everycall.recorder.capture import Capturer
 from everycall.recorder.monitor import callbacks, calls, clock, interpreter, links, sight, spawns, sweeps, tape
 from everycall.recorder.monitor.watch import watch
+from everycall.recorder.process import forks, lineage, sigterm
 from everycall.recorder.project_code import ProjectCode
 from everycall.recorder.retention import captured, dumps, endings, failures, policy
 from everycall.recorder.runs import current_session
@@ -23,6 +24,7 @@ if TYPE_CHECKING:
     from types import FrameType
 
     from everycall.evidence.facts import Revision
+    from everycall.recorder.process.lineage import Parent
     from everycall.settings import Settings
 
 # 0, 1, 2 and 5 are meant for debuggers, coverage, profilers and optimisers, which may ask for theirs later.
@@ -42,13 +44,16 @@ def start(settings: Settings, starter: str | None, upkeep: Callable[[], None], *
         faults.warn("start", "not recording: other tools hold every sys.monitoring id. Switch one of them off.")
         return None
     sys.monitoring.use_tool_id(tool, "everycall")
-    return Recording(settings, ProjectCode(settings, starter), tool, upkeep, wanted)
+    return Recording(settings, starter, tool, upkeep, wanted)
 
 
 class Recording:
     def __init__(
-        self, settings: Settings, project_code: ProjectCode, tool: int, upkeep: Callable[[], None], wanted: bool
+        self, settings: Settings, starter: str | None, tool: int, upkeep: Callable[[], None], wanted: bool
     ) -> None:
+        self.starter, project_code = starter, ProjectCode(settings, starter)
+        # Each is told whether the flush is one that must leave nothing out.
+        self.before_flush: list[Callable[[bool], None]] = []
         self.settings, self.project_code, self._tool, self._upkeep = settings, project_code, tool, upkeep
         self.announce = False
         self.ended = False
@@ -58,15 +63,19 @@ class Recording:
         policy.set_slow_call(settings.slow_call)
         sight.install(tool, project_code)
         spawns.install()
-        # These end a process with no exit hooks.
-        watch("/multiprocessing/process.py", "BaseProcess._bootstrap", returned=self._child_process_ends)
-        for function in (os._exit, os.execv, os.execve):
+        watch("/signal.py", "signal", returned=lambda frame, previous: sigterm.renew())
+        for function in (os._exit, os.execv, os.execve):  # these run no exit hooks
             spawns.before_builtin(function, self._save_what_there_is)
         clock.calibrate()
         self._begin(dormant=not wanted)
-        os.register_at_fork(before=self._before_fork, after_in_parent=self._after_fork, after_in_child=self._in_child)
+        self.adopt(lineage.take_from_environment())
+        forks.follow(self._before_fork, self._after_fork, self._in_child)
         atexit.register(self._at_exit)
-        callbacks.enable(tool, self._exception_at_bottom)
+
+    def monitor(self) -> None:
+        """Begin to count calls. Code is looked at only once, so every watch has to be registered by now."""
+        sight.look_at_running_frames()
+        callbacks.enable(self._tool, self._exception_at_bottom)
 
     def _begin(self, *, dormant: bool, revision: Revision | None = None) -> None:
         session = current_session()
@@ -74,11 +83,28 @@ class Recording:
         tape.reset(self.settings.tape_size, self.settings.raw)
         dumps.reset(self.settings.dump_interval, self.settings.dumps_per_hour)
         self._main_thread = thread_id()
-        self._program_ended = self._interrupted = False
+        self._program_ended = self._interrupted = self.exit_is_orderly = False
         self.main = Scope("main", _program_name())
-        self.writer = Writer(self.settings, self.project_code, self._upkeep, dormant=dormant, revision=revision)
+        self.writer = Writer(
+            self.settings,
+            self.project_code,
+            self._upkeep,
+            before_flush=self._before_flush,
+            on_sigterm=self._on_sigterm,
+            dormant=dormant,
+            revision=revision,
+        )
         session.wake_writer, session.shed = self.writer.wake, collect.shed
         self.writer.resume()
+        sigterm.guard(self.writer.bell, self.writer.resume)
+
+    def as_parent(self) -> Parent:
+        """What a child that starts now inherits. A process that may leave no record passes on its own parent."""
+        run = links.current_run()
+        return run.parent_id if self.writer.is_dormant else run.id, dict(run.tags or ())
+
+    def adopt(self, parent: Parent) -> None:
+        self.main.run.parent_id, self.main.run.tags = parent[0], parent[1] or None
 
     def open_block(self, name: str) -> Scope | None:
         try:
@@ -94,22 +120,23 @@ class Recording:
     def _after_fork(self) -> None:
         if self.ended:
             return
-        if thread_id() == self._main_thread:
+        forking = sys._getframe().f_back
+        if thread_id() == self._main_thread and forking is not None:
             # Python warns of a fork beside other threads, and counts them only after this hook.
-            pending.when_back_in(sys._getframe().f_back, self.writer.resume)
+            pending.when_back_in(forking, self.writer.resume)
         else:
             self.writer.resume()
 
     def _in_child(self) -> None:
         if self.ended:
             return
-        parent = links.current_run()
+        parent = self.as_parent()
         self.writer.forsake()
         calls.forget_all()
         failures.forget_all()
         collect.forget_described()
         self._begin(dormant=True, revision=self.writer.revision)
-        self.main.run.parent_id, self.main.run.tags = parent.id, parent.tags and parent.tags.copy()
+        self.adopt(parent)
 
     def _exception_at_bottom(self, frame: FrameType, error: BaseException) -> None:
         is_program = frame.f_back is None and frame.f_code.co_name in OUTERMOST_FUNCTIONS
@@ -119,12 +146,38 @@ class Recording:
             self._interrupted = type(error) is KeyboardInterrupt
             self.main.end_later_with(error)
 
-    def _child_process_ends(self, _: FrameType, exit_code: int) -> None:
-        self.end(SystemExit(exit_code) if exit_code else None)
+    def _before_flush(self, exact: bool) -> None:
+        for hook in self.before_flush:
+            hook(exact)
+
+    def flush(self, seconds: float) -> bool:
+        forks.notice()
+        return self.writer.flush(seconds)
 
     def _save_what_there_is(self) -> None:
+        if self.exit_is_orderly:
+            self.end()
+        elif not self.ended:
+            self.flush(EXIT_SECONDS)
+
+    def _on_sigterm(self) -> None:
+        """What the signal cuts short ends as cancelled, and its runs name the signal."""
         if not self.ended:
-            self.writer.flush(EXIT_SECONDS)
+            for run in list(current_session().runs.values()):
+                if run.status == "running" and not run.failing:
+                    run.error_type = "SIGTERM"
+            self.main.cancel()
+            self._end_runs(None)
+
+    def _end_runs(self, error: BaseException | None) -> None:
+        self.ended = True
+        callbacks.disable(self._tool)
+        if not self.writer.is_dormant:
+            self._before_flush(True)
+            for hook in self.before_end:
+                hook()
+            sweeps.end_all_but_main()
+            self.main.close(error)
 
     def _at_exit(self) -> None:
         # A script that does not compile has no frame for its error to leave.
@@ -139,16 +192,13 @@ class Recording:
 
     def end(self, error: BaseException | None = None) -> None:
         """End every run and seal the record, waiting a bounded time for that."""
+        forks.notice()
         if self.ended:
             return
-        self.ended = True
-        callbacks.disable(self._tool)
+        self._end_runs(error)
         if self.writer.is_dormant:
+            sigterm.stand_down()
             return
-        for hook in self.before_end:
-            hook()
-        sweeps.end_all_but_main()
-        self.main.close(error)
         try:
             finished = self.writer.close(EXIT_SECONDS)
         except KeyboardInterrupt:

@@ -17,6 +17,7 @@ cdef class Run:
     cdef readonly Function function
     cdef readonly int64_t started_at, born
     cdef public str error_type
+    cdef public object handler  # the code that is to handle it, or True for any; then the function that did
     cdef public dict fields, tags
     cdef dict identities
     cdef object ledger

@@ -17,8 +17,17 @@ from cython.cimports.everycall.recorder.monitor.interpreter import (
     frame_of,
     running_frame,
 )
-from cython.cimports.everycall.recorder.monitor.links import caller_of, set_main_root, thread_link
-from cython.cimports.everycall.recorder.monitor.structs import ERRORED, GENERATOR, SUCCEEDED, CallPointer
+from cython.cimports.everycall.recorder.monitor.links import caller_of, enter_run, leave_run, set_main_root, thread_link
+from cython.cimports.everycall.recorder.monitor.structs import (
+    AWAITABLE,
+    CANCELLED,
+    ERRORED,
+    GENERATOR,
+    NO_INPUTS,
+    NO_OUTPUT,
+    SUCCEEDED,
+    CallPointer,
+)
 from cython.cimports.everycall.recorder.monitor.tape import rename_run
 from cython.cimports.everycall.recorder.monitor.tree import rename_root
 from cython.cimports.everycall.recorder.retention.captured import capture_arguments, capture_value
@@ -26,7 +35,10 @@ from cython.cimports.everycall.recorder.retention.endings import ending_of
 from cython.cimports.everycall.recorder.retention.failures import call_failed
 from cython.cimports.everycall.recorder.retention.kept import Kept, kept_of
 from cython.cimports.everycall.recorder.retention.policy import begin_root, fail_run, open_run, take_outcome
-from cython.cimports.everycall.recorder.runs import Run, session
+from cython.cimports.everycall.recorder.runs import NOT_CAPTURED, Run, Value, session
+from cython.cimports.everycall.recorder.snapshot import Snapshot
+
+from everycall.recorder.process import forks
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -38,17 +50,23 @@ class Scope:
     """A run with a synthetic root call, from when this is made until `close`.
 
     With `named` false the name is provisional, and nothing of the run is written until `rename` or `close`.
+    A run that comes from `outside` has no parent, whatever its thread or task did before.
     """
 
     run = cython.declare(Run, visibility="readonly")
     root: CallPointer
     hosting: Hosting
     ending: cython.int
+    suspended: cython.bint
 
-    def __init__(self, kind: str, name: str, named: bool = True) -> None:
+    def __init__(self, kind: str, name: str, named: bool = True, outside: bool = False) -> None:
+        if kind != "main":
+            forks.notice()
         frame: FramePointer = running_frame(PyThreadState_Get())
         caller: CallPointer = NULL if kind == "main" else block_owner(frame)
-        parent: Run = None if kind == "main" else cast(Run, caller.under.run) if caller else thread_link(frame).run
+        parent: Run = None
+        if kind != "main" and not outside:
+            parent = cast(Run, caller.under.run) if caller else thread_link(frame).run
         self.run = open_run(kind, synthetic(name), parent)
         self.run.named = named
         self.root = open_frameless(self.run.function, self.run.root, caller)
@@ -56,11 +74,17 @@ class Scope:
             session.main = self.run
             set_main_root(self.root)
         begin_root(self.root, None)
+        self.run_under(caller, self.run.born)
+
+    @cython.cfunc
+    def run_under(self, caller: CallPointer, at: cython.longlong) -> None:
         if caller and caller.frame:
             self.hosting = Hosting.__new__(Hosting)
             self.hosting.root = self.root
-            host(self.hosting, caller, self.run.born)
+            host(self.hosting, caller, at)
         else:
+            # A call that awaits tells an awaitable caller so, and the two do not both count the wait.
+            self.root.traits |= AWAITABLE
             self.root.below = caller
 
     @cython.cfunc
@@ -77,34 +101,77 @@ class Scope:
             self.root.function = cast(ObjectPointer, function)
             self.run.named = True
 
-    def keep_input(self, names: tuple[str, ...], values: list[Any]) -> None:
-        """Keep these as the root's arguments, in place of any kept before."""
+    def keep_input(self, names: tuple[str, ...], values: list[Any], cut: bool = False) -> None:
+        """Keep these as the root's arguments, in place of any kept before. `cut` says that a part is missing."""
         if self.is_open():
             kept: Kept = kept_of(self.root)
             kept.arguments = self.run.input = capture_arguments(self.run, names, values, self.run.failing)
+            mark_cut(self.run.input, cut)
             kept.taken_at = "entry"
             kept.changed()
 
-    def keep_output(self, value: object) -> None:
+    def keep_output(self, value: object, cut: bool = False) -> None:
         if self.is_open():
             self.run.output = capture_value(self.run, value)
+            mark_cut(self.run.output, cut)
 
-    def begin_wait(self) -> None:
+    def withhold_output(self) -> None:
         if self.is_open():
-            begin_wait(self.root)
+            self.run.output = NOT_CAPTURED
 
-    def end_wait(self) -> None:
-        if self.is_open():
+    def may_keep(self) -> tuple[bool, bool]:
+        """Whether the marks on the run's handler allow its input and its output."""
+        traits: cython.int = cast(Function, self.run.handler).traits if type(self.run.handler) is Function else 0
+        return traits & NO_INPUTS == 0, traits & NO_OUTPUT == 0
+
+    def set_field(self, name: str, value: object) -> None:
+        if self.run.fields is None:
+            self.run.fields = {}
+        self.run.fields[name] = value
+
+    def suspend(self) -> None:
+        """The library's coroutine that spans the run has suspended. A hosting call keeps that time itself."""
+        if self.is_open() and self.hosting is None and not self.suspended:
+            if self.root.child_suspended:
+                self.root.child_suspended = 0
+            else:
+                self.suspended = True
+                self.root.node.awaits += 1
+                begin_wait(self.root)
+
+    def resume(self) -> None:
+        if self.is_open() and self.suspended:
+            self.suspended = False
             end_wait(self.root, now())
 
-    def fail(self, error: BaseException | None = None) -> None:
-        """Fail the run though nothing may escape its root, as when a framework turns an error into a response."""
+    def step_out(self) -> None:
+        """Leave the run open while this thread does other work, as a client does between a response's chunks."""
         if self.is_open():
-            fail_run(self.run, error)
+            if self.hosting is not None:
+                unhost(self.hosting, now())
+            self.hosting, self.root.below, self.suspended = None, NULL, True
+            leave_run(self.root)
+            begin_wait(self.root)
+
+    def step_in(self) -> None:
+        if self.is_open() and self.suspended:
+            self.resume()
+            self.run_under(block_owner(running_frame(PyThreadState_Get())), now())
+            enter_run(self.root)
+
+    def fail(self) -> None:
+        """Fail the run though there is no error to show for it."""
+        if self.is_open():
+            fail_run(self.run, None)
+
+    def cancel(self) -> None:
+        """Have the root end as cancelled, unless an error is to end it."""
+        if self.ending == SUCCEEDED:
+            self.ending = CANCELLED
 
     def end_later_with(self, error: BaseException) -> None:
         """Take all that is needed from the error that will end the root, so that it need not be kept until `close`."""
-        if self.is_open():
+        if self.is_open() and not self.run.error_type:
             self.ending = ending_of(error)
             if self.ending == ERRORED:
                 call_failed(self.root, error, now())
@@ -119,6 +186,12 @@ class Scope:
                 close_call(self.root, self.ending, NULL, False)
             else:
                 close_call(self.root, ending_of(error), cast(ObjectPointer, error), False)
+
+
+@cython.cfunc
+def mark_cut(value: Value, cut: cython.bint) -> None:
+    if cut and value.snapshot is not None:
+        cast(Snapshot, value.snapshot).incomplete = True
 
 
 @cython.cfunc

@@ -78,6 +78,7 @@ RUNS = Relation(
         column("status", "VARCHAR", "`running`, `succeeded`, `failed`, `cancelled` or `abandoned`."),
         column("error_type", "VARCHAR?", "The type of the error that failed it."),
         column("http_status", "BIGINT?", "The status of a request's response."),
+        column("trace_id", "VARCHAR?", "The id of another tracer's trace, from an incoming `traceparent`."),
         column("outcome", "VARCHAR?", "The label given to `outcome()`."),
         column("outcome_version", "VARCHAR?", "The version of the outcome vocabulary."),
         column("total_calls", "BIGINT", "Every call that started."),

@@ -73,7 +73,14 @@ from cython.cimports.everycall.recorder.monitor.tree import child_of, count_in_n
 from cython.cimports.everycall.recorder.monitor.watch import Watch
 from cython.cimports.everycall.recorder.retention.arguments import drop_held, hold_arguments
 from cython.cimports.everycall.recorder.retention.endings import ending_of
-from cython.cimports.everycall.recorder.retention.policy import begin_marked, begin_root, call_ended, open_run, slow_ns
+from cython.cimports.everycall.recorder.retention.policy import (
+    begin_handler,
+    begin_marked,
+    begin_root,
+    call_ended,
+    open_run,
+    slow_ns,
+)
 from cython.cimports.everycall.recorder.runs import Run, session
 from cython.cimports.libc.stdint import int64_t, uint64_t
 
@@ -208,7 +215,9 @@ def place_call(function: Function, frame: FramePointer) -> None:
         return
     if not caller:
         join_thread(call, link)
-    if function.traits & LOOKED_AT:
+    if run.handler is not None and (run.handler is True or run.handler == function.code):
+        begin_handler(call)
+    elif function.traits & LOOKED_AT:
         begin_marked(call)
 
 

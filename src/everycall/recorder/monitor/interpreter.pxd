@@ -50,11 +50,12 @@ cdef extern from "Python.h":
     void *everycall_running_frame(PyThreadState *)
     PyFrameObject *PyEval_GetFrame()
     void PyObject_GC_UnTrack(void *)
+    object PyFrame_GetVar(PyFrameObject *, object)
     PyObject *cell_content "PyCell_GET" (PyObject *)
     Py_ssize_t PyUnstable_Eval_RequestCodeExtraIndex(void *)
     int PyUnstable_Code_SetExtra(PyObject *, Py_ssize_t, void *) except -1
     int PyCode_Addr2Location(PyCodeObject *, int, int *, int *, int *, int *)
-    int Py_AddPendingCall(int (*)(void *) noexcept, void *)
+    int Py_AddPendingCall(int (*)(void *) noexcept, void *) nogil
 
 ctypedef PyTracebackObject *Trace
 ctypedef Frame *FramePointer

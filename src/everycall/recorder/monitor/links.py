@@ -218,6 +218,19 @@ def leave_run(root: CallPointer) -> None:
     extras.token = None
 
 
+def works_for_a_call() -> bool:
+    return bool(caller_of(running_frame(PyThreadState_Get()), False) != NULL)
+
+
+def leave_inherited_run() -> None:
+    """Have this context work for `main`. A connection's next request may start in a copy of the last one's."""
+    link: Link = context_link()
+    if link is not None and link.run.kind == "request":
+        link = link_to(COPY_LINK, session.main)
+        link.context, link.anchor = current_context(), link.run.root_call
+        carry(link, link)
+
+
 def set_main_root(root: CallPointer) -> None:
     global main_root, main_context
     main_root, main_context = root, cast(object, current_context()) if root else None

@@ -65,6 +65,15 @@ def first_sight(code: CodeType, namespace: Any) -> cython.size_t:
     return note
 
 
+def look_at_running_frames() -> None:
+    """They will not start again, but one may be watched, or call `os._exit`."""
+    frame: Any = sys._getframe()
+    while frame is not None:
+        if not note_on(cast(ObjectPointer, frame.f_code)):
+            first_sight(frame.f_code, frame.f_globals)
+        frame = frame.f_back
+
+
 @cython.cfunc
 def function_for(code: CodeType, namespace: Any) -> Function:
     filename = code.co_filename

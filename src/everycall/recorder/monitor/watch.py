@@ -10,6 +10,8 @@ from cython import cast
 from cython.cimports.everycall.recorder.monitor.interpreter import (
     FramePointer,
     ObjectPointer,
+    PyFrame_GetVar,
+    PyFrameObject,
     cell_content,
     frame_of,
     local_at,
@@ -75,3 +77,11 @@ def local_in(frame: FramePointer, name: str) -> Any:
 def argument(frame: FrameType, name: str) -> Any:
     """A parameter of the frame, or None. Unlike `f_locals`, this has no side effect."""
     return local_in(frame_of(frame), name)
+
+
+def enclosing(frame: FrameType, name: str) -> Any:
+    """A variable that the frame's function shares with the one around it, or None."""
+    try:
+        return PyFrame_GetVar(cast(cython.pointer(PyFrameObject), frame), name)
+    except NameError:
+        return None

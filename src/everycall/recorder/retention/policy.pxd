@@ -9,6 +9,7 @@ cdef int64_t slow_ns
 cdef Run open_run(str kind, Function function, Run parent)
 cdef begin_root(Call *call, Site site)
 cdef begin_marked(Call *call)
+cdef begin_handler(Call *call)
 cdef call_ended(Call *call, int ending, outcome, int64_t at, bint has_frame)
 cdef fail_run(Run run, BaseException error)
 cdef take_outcome(Run run, int ending, outcome)

@@ -91,6 +91,13 @@ def begin_marked(call: CallPointer) -> None:
         kept_of(call).take_arguments(call.frame, NULL, "entry")
 
 
+def begin_handler(call: CallPointer) -> None:
+    """The function that a request, task or test was for is retained like a root."""
+    cast(Run, call.node.run).handler = cast(Function, call.function)
+    keep(call, "root")
+    begin_marked(call)
+
+
 def call_ended(call: CallPointer, ending: cython.int, outcome: object, at: int64_t, has_frame: cython.bint) -> None:
     """`outcome` is the result or the exception. A call that ended unseen has neither that nor a frame to read."""
     extras: Extras = cast(Extras, call.extras) if call.extras else None

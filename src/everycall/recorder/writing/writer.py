@@ -13,6 +13,8 @@ import time
 
 from everycall.recorder import faults
 from everycall.recorder.monitor import calls, clock
+from everycall.recorder.process import sigterm
+from everycall.recorder.writing.bell import Bell
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -35,28 +37,14 @@ def _native(name: str) -> Any:
     return getattr(_thread, name) if monkey is None else monkey.get_original("_thread", name)
 
 
-start_thread, allocate_lock, thread_id = map(_native, ("start_new_thread", "allocate_lock", "get_ident"))
-
-
-class Signal:
-    """A lock used as a one-shot event, which is safe to set from a finalizer or a signal handler."""
-
-    def __init__(self) -> None:
-        self._lock = allocate_lock()
-        self._lock.acquire()
-
-    def set(self) -> None:
-        try:  # noqa: SIM105 (contextlib is slow to import)
-            self._lock.release()
-        except RuntimeError:
-            pass
-
-    def wait(self, seconds: float) -> bool:
-        return bool(self._lock.acquire(timeout=max(seconds, 0)))
+start_thread, thread_id = map(_native, ("start_new_thread", "get_ident"))
 
 
 class Writer:
-    """A `dormant` writer leaves no trace unless the process runs some of the project's code."""
+    """A `dormant` writer leaves no trace unless the process runs some of the project's code.
+
+    `before_flush` is told whether somebody waits for the flush. `on_sigterm` is to end every run.
+    """
 
     def __init__(
         self,
@@ -64,17 +52,19 @@ class Writer:
         project_code: ProjectCode,
         upkeep: Callable[[], None],
         *,
+        before_flush: Callable[[bool], None],
+        on_sigterm: Callable[[], None],
         dormant: bool,
         revision: Revision | None = None,
     ) -> None:
         self._settings, self._project_code, self._upkeep = settings, project_code, upkeep
-        self._revision = revision
+        self._before_flush, self._on_sigterm, self._revision = before_flush, on_sigterm, revision
         self._dormant_at = calls.calls_begun() if dormant else None
         self._flusher: Flusher | None = None
-        self._wake = Signal()
-        self.wake = self._wake.set
-        self._waiters: list[Signal] = []
-        self._stopped = Signal()
+        self.bell = Bell()
+        self.wake = self.bell.ring
+        self._waiters: list[Bell] = []
+        self._stopped = Bell()
         self._thread: int | None = None
         self._system_thread = 0
         self._pausing = self._closing = False
@@ -92,7 +82,7 @@ class Writer:
     def resume(self) -> None:
         self._pausing = False
         if self._thread is None:
-            self._stopped = Signal()
+            self._stopped = Bell()
             self._thread = start_thread(self._run, ())
 
     def pause(self) -> None:
@@ -119,7 +109,7 @@ class Writer:
         if self._thread == thread_id():  # a finalizer that the collector runs here cannot wait for this thread
             return False
         self.resume()
-        done = Signal()
+        done = Bell()
         self._waiters.append(done)
         self.wake()
         return done.wait(seconds)
@@ -129,28 +119,33 @@ class Writer:
             self._flusher.spool.forsake()
 
     def _run(self) -> None:
-        # Signals are for the program's threads.
+        # Bells are for the program's threads.
         _signal.pthread_sigmask(_signal.SIG_BLOCK, _signal.valid_signals())
         self._system_thread = _thread.get_native_id()
         while self._wait_for_work():
             waiters, self._waiters = self._waiters, []
-            closing = self._closing and bool(waiters)
+            terminated = sigterm.was_received()
+            closing = terminated or (self._closing and bool(waiters))
             self._flush_at = time.monotonic() + FLUSH_SECONDS
             try:
+                if terminated:
+                    self._on_sigterm()
                 if not self.is_dormant:
-                    self._flush(bool(waiters), closing)
+                    self._flush(closing or bool(waiters), closing)
             except Exception as error:
                 faults.report(error)
+            if closing:
+                sigterm.stand_down()
             for waiter in waiters:
-                waiter.set()
+                waiter.ring()
             if closing:
                 return
         self._thread = None
-        self._stopped.set()
+        self._stopped.ring()
 
     def _wait_for_work(self) -> bool:
-        if not self._waiters and not self._pausing:
-            self._wake.wait(self._flush_at - time.monotonic())
+        if not self._waiters and not self._pausing and not sigterm.was_received():
+            self.bell.wait(self._flush_at - time.monotonic())
         return not self._pausing or bool(self._waiters) or time.monotonic() > self._flush_at
 
     def _flush(self, awaited: bool, closing: bool) -> None:
@@ -159,6 +154,7 @@ class Writer:
 
             self._flusher = Flusher(self._settings, self._project_code, self._revision)
         clock.refine()
+        self._before_flush(awaited)
         sealed = self._flusher.flush(exact=awaited, closing=closing)
         spool = self._flusher.spool
         if spool is None:

@@ -1,0 +1,97 @@
+"""Relate the children of `multiprocessing` and `subprocess` to the run that starts them, and count waiting for them."""
+
+from __future__ import annotations
+
+import os
+import sys
+from _weakrefset import WeakSet
+
+from everycall.recorder.monitor.links import current_run
+from everycall.recorder.monitor.watch import argument, watch
+from everycall.recorder.process import lineage
+from everycall.recorder.process.children import begin_waiting, end_waiting, inherited_environment, replace_argument
+from everycall.settings import ROOT_VARIABLE
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from collections.abc import Callable
+    from types import FrameType
+    from typing import Any
+
+    from everycall.recorder.recording import Recording
+
+# The child may be another interpreter, which has no everycall.
+START_IN_CHILD = """
+try:
+    from everycall.startup import start_in_child
+except (ImportError, SyntaxError):
+    pass
+else:
+    start_in_child(*arguments)
+"""
+
+python_children: WeakSet[object] = WeakSet()
+
+
+class Starter:
+    """Starts the recorder in the process that unpickles it."""
+
+    def __init__(self, *arguments: object) -> None:
+        self._arguments = arguments
+
+    def __reduce__(self) -> tuple[object, ...]:
+        return exec, (START_IN_CHILD, {"arguments": self._arguments})
+
+
+def install(recording: Recording) -> None:
+    def child_is_prepared(_: FrameType, data: dict[str, object]) -> None:
+        # A spawned or served child loads this dict before anything else, and ignores keys that it does not know.
+        data["everycall"] = Starter(dict(vars(recording.settings)), recording.starter, recording.as_parent())
+
+    def child_ends(_: FrameType, exit_code: int) -> None:
+        recording.end(SystemExit(exit_code) if exit_code else None)
+
+    def command_starts(frame: FrameType, _: object) -> None:
+        given = argument(frame, "env")
+        if given is not None and type(given) is not dict and given is not os.environ:
+            return
+        is_python = _runs_python(argument(frame, "args"))
+        # Under `everycall run` any command may lead to a recorded Python, unless it is given a new environment.
+        if not is_python and ROOT_VARIABLE not in (os.environ if given is None else given):
+            return
+        environment = inherited_environment() if given is None else dict(given)
+        environment[lineage.VARIABLE] = lineage.as_variable(recording.as_parent(), current_run())
+        replace_argument(frame, "env", environment)
+        if is_python:
+            python_children.add(argument(frame, "self"))
+
+    for package in ("multiprocessing", "billiard"):
+        watch(f"/{package}/spawn.py", "get_preparation_data", returned=child_is_prepared)
+        watch(f"/{package}/process.py", "BaseProcess._bootstrap", returned=child_ends)  # no exit hooks may follow
+    watch("/subprocess.py", "Popen._execute_child", started=command_starts)
+    _watch_wait("/multiprocessing/process.py", "BaseProcess.join", lambda process: True)
+    _watch_wait("/multiprocessing/pool.py", "ApplyResult.wait", _is_of_process_pool)
+    for method in ("Popen.wait", "Popen.communicate"):
+        _watch_wait("/subprocess.py", method, python_children.__contains__)
+
+
+def _watch_wait(suffix: str, qualname: str, is_for_a_run: Callable[[Any], bool]) -> None:
+    def started(frame: FrameType, _: object) -> None:
+        if is_for_a_run(argument(frame, "self")):
+            begin_waiting(frame)
+
+    watch(suffix, qualname, started=started, returned=end_waiting, raised=end_waiting)
+
+
+def _is_of_process_pool(result: object) -> bool:
+    return not isinstance(vars(result).get("_pool"), sys.modules["multiprocessing.pool"].ThreadPool)
+
+
+def _runs_python(command: object) -> bool:
+    first = command[0] if type(command) in (list, tuple) and command else command  # type: ignore[index]
+    if type(first) not in (str, bytes) and not type(first).__module__.startswith("pathlib"):
+        return False
+    program = os.fsdecode(first)  # type: ignore[arg-type]
+    if first is command:  # perhaps a line for the shell
+        program = program.partition(" ")[0]
+    return program == sys.executable or program.endswith(".py") or os.path.basename(program).startswith("python")

@@ -1,0 +1,47 @@
+"""Each pytest test is a run, with its fixtures' setup and teardown."""
+
+from __future__ import annotations
+
+from everycall.integrations.handlers import code_of, stored
+from everycall.recorder.monitor.watch import argument, watch
+from everycall.recorder.scopes import Scope
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from types import FrameType
+
+    from everycall.recorder.recording import Recording
+
+RUNNER = "/_pytest/runner.py"
+
+# By the id of the test's item.
+tests: dict[int, Scope] = {}
+
+
+def install(_: Recording) -> None:
+    watch(RUNNER, "runtestprotocol", started=_begins, returned=_ends, raised=_ends)
+    watch(RUNNER, "call_and_report", returned=_phase_ends)
+
+
+def _begins(frame: FrameType, _: object) -> None:
+    item = argument(frame, "item")
+    scope = tests[id(item)] = Scope("test", str(stored(item, "_nodeid") or stored(item, "name")))
+    scope.run.handler = code_of(stored(item, "_obj"))
+
+
+def _phase_ends(frame: FrameType, report: object) -> None:
+    """The report has the last word, since an expected failure is none and a strict unexpected pass is one."""
+    scope, outcome = tests.get(id(argument(frame, "item"))), stored(report, "outcome")
+    if scope is None or outcome == "passed":
+        return
+    if outcome == "skipped":
+        scope.cancel()
+        return
+    if (caught := stored(argument(frame, "call"), "excinfo")) is not None:
+        scope.end_later_with(caught.value)
+    scope.fail()
+
+
+def _ends(frame: FrameType, outcome: object) -> None:
+    if (scope := tests.pop(id(argument(frame, "item")), None)) is not None:
+        scope.close(outcome if isinstance(outcome, BaseException) else None)

@@ -1,0 +1,20 @@
+"""Each HTTP request is a run.
+
+A known server's own frame spans the run, and shows the status and bodies as they pass. Under any other server, or a
+test client, the framework's outermost frame does. Either way the framework gives the route, handler and error.
+"""
+
+from __future__ import annotations
+
+from everycall.integrations.servers import asgi, django, flask, request, starlette, wsgi
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from everycall.recorder.recording import Recording
+
+
+def install(recording: Recording) -> None:
+    request.ignore_routes(recording.settings.ignore_routes)
+    recording.before_flush.append(request.show_slow_requests)
+    for module in (asgi, wsgi, starlette, flask, django):
+        module.install()

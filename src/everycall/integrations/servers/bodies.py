@@ -1,0 +1,93 @@
+"""Hold the start of a request's or response's body, and open it up so that redaction sees its fields by name."""
+
+from __future__ import annotations
+
+from everycall.recorder.capture import NOT_CAPTURED
+
+LONGEST_BODY = 256 << 10
+# For all open requests together.
+MOST_HELD_BYTES = 16 << 20
+CUT_MARK = "[truncated]"
+MOST_FIELDS = 1000
+
+held_bytes = 0
+
+
+class Body:
+    __slots__ = ("data", "is_cut", "source")
+
+    def __init__(self, source: object) -> None:
+        """Streams wrap one another, so only the chunks of one `source` count."""
+        self.data, self.is_cut, self.source = bytearray(), False, source
+
+    def add(self, chunk: bytes | bytearray | memoryview) -> None:
+        global held_bytes
+        if not self.is_cut:
+            before = len(self.data)
+            room = max(min(LONGEST_BODY - before, MOST_HELD_BYTES - held_bytes), 0)
+            self.data += chunk[:room]
+            self.is_cut = len(chunk) > room
+            held_bytes += len(self.data) - before
+
+    def release(self) -> None:
+        global held_bytes
+        held_bytes -= len(self.data)
+        self.data, self.is_cut = bytearray(), True
+
+    def as_value(self, content_type: str = "") -> object:
+        """JSON and forms by their fields, and other text as it is. Redaction could not look into other bytes."""
+        import codecs
+        import json
+        import zlib
+
+        data = bytes(self.data)
+        try:
+            if data.startswith(b"\x1f\x8b"):
+                inflater = zlib.decompressobj(zlib.MAX_WBITS | 16)
+                data = inflater.decompress(data, LONGEST_BODY)
+                self.is_cut |= bool(inflater.unconsumed_tail)
+            if content_type.lower().startswith("multipart/form-data"):
+                return _parts(data, content_type)
+            text = codecs.utf_8_decode(data, "strict", not self.is_cut)[0]
+        except (zlib.error, UnicodeDecodeError):
+            return NOT_CAPTURED
+        if self.is_cut:  # half a credential no longer has a credential's shape
+            text = text.rstrip("-_.+/=0123456789abcdefghijklmnopqrstuvwxyzABCDEFGHIJKLMNOPQRSTUVWXYZ") or text
+            text += CUT_MARK
+        try:
+            return json.loads(text)
+        except (ValueError, RecursionError):
+            return fields_of(text) if content_type.lower().startswith("application/x-www-form-urlencoded") else text
+
+
+def fields_of(query: str) -> dict[str, object]:
+    """A name that is given more than once has a list."""
+    pairs = [pair.partition("=")[::2] for pair in query.split("&", MOST_FIELDS) if pair]
+    if "%" in query or "+" in query:
+        from urllib.parse import unquote_plus
+
+        pairs = [(unquote_plus(name), unquote_plus(value)) for name, value in pairs]
+    return _grouped(pairs)
+
+
+def _grouped(pairs: list[tuple[str, object]] | list[tuple[str, str]]) -> dict[str, object]:
+    groups: dict[str, list[object]] = {}
+    for name, value in pairs:
+        groups.setdefault(name, []).append(value)
+    return {name: values[0] if len(values) == 1 else values for name, values in groups.items()}
+
+
+def _parts(data: bytes, content_type: str) -> object:
+    from email import message_from_bytes
+
+    message = message_from_bytes(b"Content-Type: %b\r\n\r\n%b" % (content_type.encode("latin-1", "replace"), data))
+    pairs: list[tuple[str, object]] = []
+    for part in message.walk():
+        if isinstance(content := part.get_payload(decode=True), bytes):
+            name, filename = part.get_param("name", None, "content-disposition"), part.get_filename()
+            if name is not None:
+                value = (
+                    content.decode(errors="replace") if filename is None else {"filename": filename, "content": content}
+                )
+                pairs.append((str(name), value))
+    return _grouped(pairs) or NOT_CAPTURED

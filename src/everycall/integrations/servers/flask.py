@@ -1,0 +1,78 @@
+"""Flask."""
+
+from __future__ import annotations
+
+from everycall.integrations.handlers import stored
+from everycall.integrations.servers import wsgi
+from everycall.integrations.servers.request import (
+    by_frame,
+    current,
+    error_is_caught,
+    frame_raises,
+    hide_response,
+    reported_by_framework,
+)
+from everycall.integrations.servers.streams import chunk_ends, chunk_is_asked_for, hand_to_stream, stream_ends
+from everycall.recorder.monitor.watch import argument, watch
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from types import FrameType
+    from typing import Any
+
+APP, ITERATORS = "/flask/app.py", "/werkzeug/wsgi.py"
+
+
+def install() -> None:
+    watch(APP, "Flask.wsgi_app", started=_is_entered, returned=_returns, raised=frame_raises)
+    for context in ("RequestContext", "AppContext"):
+        watch("/flask/ctx.py", f"{context}.match_request", returned=_is_routed)
+    for method in ("Flask.handle_user_exception", "Flask.handle_exception"):
+        watch(APP, method, started=lambda frame, _: error_is_caught(argument(frame, "e")))
+    watch("/werkzeug/wrappers/response.py", "Response.get_wsgi_response", returned=_answers)
+    watch("/werkzeug/debug/tbtools.py", "DebugTraceback.render_debugger_html", started=hide_response)
+    watch(
+        ITERATORS,
+        "ClosingIterator.__next__",
+        started=lambda frame, _: chunk_is_asked_for(argument(frame, "self")),
+        returned=lambda frame, chunk: chunk_ends(argument(frame, "self"), chunk),
+        raised=lambda frame, error: stream_ends(argument(frame, "self"), error),
+    )
+    watch(
+        ITERATORS,
+        "ClosingIterator.close",
+        returned=lambda frame, _: stream_ends(argument(frame, "self"), GeneratorExit()),
+    )
+
+
+def _is_entered(frame: FrameType, _: object) -> None:
+    wsgi.application_is_entered(frame, None)
+    outer = frame.f_back and frame.f_back.f_back
+    is_mounted = outer is not None and outer.f_code.co_qualname == "DispatcherMiddleware.__call__"
+    if is_mounted and (request := current()) is not None:
+        request.prefix += argument(outer, "script")  # type: ignore[arg-type]
+
+
+def _is_routed(frame: FrameType, _: object) -> None:
+    context = argument(frame, "self")
+    rule = stored(stored(context, "_request") or stored(context, "request"), "url_rule")
+    if rule is not None and (request := current()) is not None:
+        request.routed(rule.rule, stored(context.app, "view_functions").get(rule.endpoint))
+
+
+def _answers(frame: FrameType, _: object) -> None:
+    if (request := reported_by_framework()) is not None:
+        request.answered(stored(argument(frame, "self"), "_status_code"))
+
+
+def _returns(frame: FrameType, iterable: Any) -> None:
+    if (request := by_frame.pop(id(frame), None)) is None:
+        return
+    chunks = stored(argument(frame, "response"), "response")
+    if type(chunks) in (list, tuple):
+        for chunk in chunks:
+            request.wrote(chunk.encode(errors="replace") if type(chunk) is str else chunk)
+    elif type(iterable).__name__ == "ClosingIterator" and request.method != "HEAD":
+        hand_to_stream(request, iterable)
+        return
+    request.close()

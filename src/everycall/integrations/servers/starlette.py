@@ -1,0 +1,74 @@
+"""Starlette and FastAPI."""
+
+from __future__ import annotations
+
+from everycall.integrations.handlers import stored
+from everycall.integrations.servers import asgi
+from everycall.integrations.servers.request import current, error_is_caught, reported_by_framework
+from everycall.recorder.monitor.watch import argument, enclosing, watch
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from types import FrameType
+    from typing import Any
+
+ERRORS, ROUTING = "/starlette/middleware/errors.py", "/starlette/routing.py"
+
+
+def install() -> None:
+    asgi.watch_application(ERRORS, "ServerErrorMiddleware.__call__")
+    watch(ERRORS, "ServerErrorMiddleware.__call__.<locals>._send", started=_sends)
+    watch("/starlette/responses.py", "Response.__call__", started=_may_answer_an_error)
+    watch(ROUTING, "Mount.handle", started=_passes_mount)
+    watch(ROUTING, "Route.handle", started=_is_routed)
+    watch("/fastapi/routing.py", "APIRoute.handle", started=_is_routed)
+    watch("/starlette/_exception_handler.py", "_lookup_exception_handler", started=_looks_for_error_handler)
+    watch("/starlette/requests.py", "Request.stream", yielded=_has_read)
+    watch("/starlette/responses.py", "StreamingResponse.listen_for_disconnect", returned=_stops_listening)
+
+
+def _passes_mount(frame: FrameType, _: object) -> None:
+    if (request := current()) is not None and request.route is None:
+        request.prefix += stored(argument(frame, "self"), "path")
+
+
+def _is_routed(frame: FrameType, _: object) -> None:
+    if (request := current()) is None:
+        return
+    route = argument(frame, "self")
+    # The route of an included FastAPI router does not know its prefix.
+    included = argument(frame, "scope").get("fastapi", {}).get("effective_route_context")
+    if included is not None and included.original_route is route and included.path:
+        route = included
+    request.routed(stored(route, "path"), stored(route, "endpoint"))
+
+
+def _looks_for_error_handler(frame: FrameType, _: object) -> None:
+    error_is_caught(argument(frame, "exc"))
+
+
+def _sends(frame: FrameType, _: object) -> None:
+    if (request := reported_by_framework()) is not None and enclosing(frame, "send") is request.send:
+        asgi.take_message(request, argument(frame, "message"))
+
+
+def _may_answer_an_error(frame: FrameType, _: object) -> None:
+    """The response to an unhandled error goes straight to the server."""
+    if (request := reported_by_framework()) is not None and argument(frame, "send") is request.send:
+        response = argument(frame, "self")
+        request.answered(stored(response, "status_code"))
+        request.wrote(stored(response, "body"))
+
+
+def _has_read(frame: FrameType, value: Any) -> None:
+    if (request := reported_by_framework()) is not None and type(value).__name__ == "async_generator_wrapped_value":
+        message = argument(frame, "message")
+        # A body that was read before is replayed with no message, and the last yield has no chunk of its own.
+        if message is not None and message is not request.last_message:
+            request.last_message = message
+            request.read(message.get("body"), id(argument(frame, "self")))
+
+
+def _stops_listening(_: FrameType, __: object) -> None:
+    if (request := reported_by_framework()) is not None and not request.is_complete:
+        request.client_left = True
