@@ -115,9 +115,9 @@ def record_two_revisions(project):
 
 
 @contextmanager
-def playground(project, *arguments):
+def playground(project, *arguments, **options):
     """The address of a playground over the project's store."""
-    server = project.spawn("playground", "--port", "0", "--no-browser", *arguments)
+    server = project.spawn("playground", "--port", "0", "--no-browser", *arguments, **options)
     try:
         yield server.stdout.readline().split()[-1]
     finally:

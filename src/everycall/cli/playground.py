@@ -16,6 +16,7 @@ import sys
 import tempfile
 import threading
 import webbrowser
+from contextlib import suppress
 from pathlib import Path
 
 import uvicorn
@@ -23,7 +24,7 @@ from starlette.requests import Request
 
 from everycall import ratings, settings
 from everycall.errors import EverycallError
-from everycall.sql import Session
+from everycall.sql import QueryError, Session, query
 from everycall.store.location import locate
 from everycall.web import LoopbackGuard, create_app
 
@@ -66,6 +67,9 @@ def main(arguments: argparse.Namespace) -> int:
     # uvicorn raises the signal again once it has stopped, and the private folder must still be removed.
     signal.signal(signal.SIGTERM, lambda number, _: sys.exit(128 + number))
     with _listen(arguments.port) as listener, tempfile.TemporaryDirectory(prefix="everycall-playground-") as private:
+        # The first query of a large store indexes it, which shows its progress here and would only stall a page.
+        with suppress(QueryError):
+            query("SELECT count(*) FROM runs", source=store)
         address = f"http://{HOST}:{listener.getsockname()[1]}/{token}/"
         print(f"The playground is at {address}", flush=True)
         if not arguments.no_browser:

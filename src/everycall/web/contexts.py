@@ -61,9 +61,10 @@ def link(rows: Sequence[Row]) -> dict[str, Context]:
 
 
 def ancestors(context: Context) -> list[Context]:
-    found = []
+    found: list[Context] = []
     while context.parent and context.parent.parent:
-        found.append(context := context.parent)
+        context = context.parent
+        found.append(context)
     return found[::-1]
 
 

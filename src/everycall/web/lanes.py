@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 from everycall.web.visit import Row
 
-NARROWEST_BAR = 0.15
+NARROWEST_BAR = 0.25
 DEEPEST_LEVEL = 30
 
 

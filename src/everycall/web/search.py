@@ -86,4 +86,6 @@ def _match(row: Row, text: str) -> Match:
     end = start + len(text)
     if start < 0:
         return Match(row["place"], excerpt, "", "")
-    return Match(row["place"], excerpt[:start], excerpt[start:end], excerpt[end:])
+    # A value's text has a line for each key and string, and only the matching one is of interest.
+    before, after = excerpt[:start].rpartition("\n")[2], excerpt[end:].partition("\n")[0]
+    return Match(row["place"], before, excerpt[start:end], after)

@@ -33,7 +33,7 @@ WITH shown AS (
     LIMIT {limit})
 SELECT run_id, started_at, entrypoint, status, error_type, http_status, duration_ns, total_calls, total_errors,
        llm_calls, input_tokens, output_tokens, requests_without_usage, tenant, feature, outcome, revision_id,
-       evidence_state, rating
+       evidence_state, rating, input
 FROM runs LEFT JOIN (SELECT run_id, avg(rating) AS rating FROM feedback GROUP BY run_id) AS rated USING (run_id)
 WHERE run_id IN (SELECT run_id FROM shown)
 ORDER BY started_at DESC, run_id DESC"""

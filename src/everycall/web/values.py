@@ -55,9 +55,9 @@ def image_in(value: object) -> tuple[str, str] | None:
 def at_path(value: Any, path: Path) -> Any:
     """Raises LookupError if there is no such part."""
     for step in path:
-        if not isinstance(value, dict if isinstance(step, str) else list):
+        if type(value) is not (dict if isinstance(step, str) else list):
             raise LookupError(step)
-        value = value[step]  # type: ignore[call-overload]
+        value = value[step]
     return value
 
 

@@ -1,7 +1,8 @@
 """Numbers, times and ids as the pages spell them. What is unknown is a dash, never a zero."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from datetime import UTC, datetime
+from decimal import Decimal
 
 from everycall.sql.cells import as_text, is_number
 
@@ -42,7 +43,7 @@ def percent(share: float | None) -> str:
 def dollars(amount: float | None) -> str:
     if amount is None:
         return UNKNOWN
-    return f"${amount:,.2f}" if amount >= 0.1 or not amount else f"${amount:.6f}".rstrip("0").removesuffix(".")
+    return f"${amount:,.2f}" if amount >= 0.1 or amount <= 0 else f"${Decimal(f'{amount:.3g}'):f}"
 
 
 def rating(mean: float | None) -> str:
@@ -62,7 +63,31 @@ def clip(cell: object, length: int = 200) -> str:
     return text if len(text) <= length else f"{text[:length]}… ({len(text) - length:,} more characters)"
 
 
+def preview(value: object, length: int = 200) -> str:
+    """The start of a value on one line, without JSON's punctuation."""
+    text = ""
+    for piece in _pieces(value):
+        text += piece[: length + 1]
+        if len(text) > length:
+            return text[:length] + "…"
+    return text
+
+
+def _pieces(value: object, nested: bool = False) -> Iterator[str]:
+    if isinstance(value, dict) and "$unavailable" in value:
+        yield f"({as_text(value['$unavailable']).replace('_', ' ')})"
+    elif isinstance(value, dict | list):
+        opening, closing = ("{}" if isinstance(value, dict) else "[]") if nested else ("", "")
+        yield opening
+        for number, item in enumerate(value):
+            yield ", " * bool(number) + (f"{item}: " if isinstance(value, dict) else "")
+            yield from _pieces(value[item] if isinstance(value, dict) else item, True)
+        yield closing
+    else:
+        yield as_text(value)
+
+
 FILTERS: dict[str, Callable[..., object]] = {
     each.__name__: each
-    for each in (duration, compact, number, counted, percent, dollars, rating, moment, short, clip, is_number)
+    for each in (duration, compact, number, counted, percent, dollars, rating, moment, short, clip, preview, is_number)
 }

@@ -23,7 +23,10 @@ LIMIT {PAGE_ROWS}"""
 SOURCE = """
 SELECT source_path, source_line, source_start, source_end, local_definition_hash,
        (SELECT min(first_seen_at) FROM revisions WHERE revision_id = :revision) AS first_seen_at,
-       (SELECT min(throw_site_line) FROM errors WHERE run_id = :run AND throw_call_id = :call) AS raised_at
+       coalesce((SELECT min(throw_site_line) FROM errors WHERE run_id = :run AND throw_call_id = :call),
+                (SELECT min(call_site_line) FROM calls
+                 WHERE execution_id = :run AND parent_call_id = :call AND error_id = :error AND edge_kind = 'call'))
+           AS raised_at
 FROM functions
 WHERE revision_id = :revision AND function_id = :function AND source_path IS NOT NULL"""
 EXCHANGE = """
@@ -54,7 +57,7 @@ def page(visit: Visit) -> Response:
     panel = visit.needed(CALL, params, "This call was counted but not kept, so it has no page.")
     call = panel.rows[0]
     params |= {"parent": call["parent_call_id"], "revision": of_run["revision_id"], "function": call["function_id"]}
-    source, excerpt = visit.panel(SOURCE, params), None
+    source, excerpt = visit.panel(SOURCE, {**params, "error": call["error_id"]}), None
     for function in source.rows:
         excerpt = source_lines.excerpt(visit.project, function, function["raised_at"], function["first_seen_at"])
     return visit.render(

@@ -9,18 +9,18 @@ from everycall.web.charts import Buckets, chart
 from everycall.web.visit import Visit
 
 TOP = 8
-EXTENT = "SELECT min(started_at) AS first, max(started_at) AS last FROM runs"
-# The row with no bucket is the whole period's.
+EXTENT = "SELECT min(started_at) AS first, max(started_at) AS last, bool_and(kind = 'main') AS only_main FROM runs"
+# The row with no bucket is the whole period's. A `main` run lasts as long as its process, which is no latency.
 ACTIVITY = """
 SELECT bucket, count(*) AS runs,
        count(*) FILTER (WHERE status = 'failed') AS failed,
        count(*) FILTER (WHERE status <> 'failed') AS others,
        avg((status = 'failed')::int) FILTER (WHERE status <> 'running') AS failure_rate,
        percentile_disc([0.5, 0.95]) WITHIN GROUP (ORDER BY duration_ns)
-           FILTER (WHERE status NOT IN ('running', 'abandoned')) AS latency_ns,
+           FILTER (WHERE status NOT IN ('running', 'abandoned') AND (kind <> 'main' OR :only_main)) AS latency_ns,
        sum(input_tokens) AS input_tokens, sum(output_tokens) AS output_tokens,
        sum(requests_without_usage) AS requests_without_usage
-FROM (SELECT floor(epoch(started_at) / :seconds)::bigint AS bucket, status, duration_ns,
+FROM (SELECT floor(epoch(started_at) / :seconds)::bigint AS bucket, kind, status, duration_ns,
              input_tokens, output_tokens, requests_without_usage
       FROM runs WHERE {within}) AS timed
 GROUP BY ROLLUP (bucket)
@@ -51,7 +51,8 @@ def page(visit: Visit) -> Response:
     shown = period.asked(visit, next((name for name in ("24h", "7d", "30d") if idle < period.RANGES[name]), "all"))
     first = min(max(extent["first"], shown.since or extent["first"]), extent["last"])
     buckets = Buckets.covering(first, max(first, min(extent["last"], shown.until or extent["last"])))
-    params, within = {**shown.params, "seconds": buckets.seconds, "top": TOP}, shown.condition()
+    params = {**shown.params, "seconds": buckets.seconds, "top": TOP, "only_main": extent["only_main"]}
+    within = shown.condition()
     leaves_out_runs = shown.until or (shown.since and shown.since > extent["first"])
     of_runs = f" AND run_id IN (SELECT run_id FROM runs WHERE {within})" if leaves_out_runs else ""
 

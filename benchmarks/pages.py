@@ -1,0 +1,160 @@
+"""How long the playground takes to answer: on a large store, on a huge run, and for a search of many conversations.
+
+    python benchmarks/pages.py [--runs 1000000] [--conversations 100000] [--keep DIRECTORY]
+
+Each figure is the least of three tries, for the whole page with all its panels. CPU time adds up over the cores.
+"""
+
+import argparse
+import html
+import random
+import re
+import socket
+import subprocess
+import sys
+import tempfile
+import threading
+import time
+import urllib.request
+from contextlib import contextmanager
+from pathlib import Path
+
+import uvicorn
+from synthetic_store import generate
+
+import everycall
+from everycall import settings
+from everycall.evidence import facts
+from everycall.recorder.encoder import Encoder
+from everycall.recorder.spool import Spool
+from everycall.sql import Session
+from everycall.web import create_app
+
+FAILED_CALL = "SELECT run_id, call_id FROM retained_calls WHERE status = 'failed' ORDER BY started_at DESC LIMIT 1"
+RUN_VIEWS = ("tree", "values", "timeline", "models", "related")
+HUGE_RUN = [
+    "import everycall",
+    "def leaf(): pass",
+    "def branch():",
+    *["    leaf()"] * 249,
+    "@everycall.entrypoint",
+    "def job(text, rows):",
+    *["    branch()"] * 200,
+    "    raise ValueError('late')",
+    "job('word ' * 400_000, [{'n': n} for n in range(50_000)])",
+]
+
+
+@contextmanager
+def served(store):
+    """A function that fetches a page of the store's playground."""
+    server = uvicorn.Server(uvicorn.Config(create_app(lambda request: Session(store)), log_level="warning"))
+    opener = urllib.request.build_opener(urllib.request.ProxyHandler({}))
+    with socket.create_server(("127.0.0.1", 0)) as listener:
+        thread = threading.Thread(target=server.run, args=([listener],))
+        thread.start()
+
+        def fetch(page):
+            with opener.open(f"http://127.0.0.1:{listener.getsockname()[1]}{page}") as response:
+                text = response.read().decode()
+            assert 'class="state failed' not in text, page
+            return text
+
+        try:
+            yield fetch
+        finally:
+            server.should_exit = True
+            thread.join()
+
+
+def report(label, work, *arguments):
+    times = []
+    for _ in range(3):
+        wall, cpu = time.perf_counter(), time.process_time()
+        work(*arguments)
+        times.append((time.perf_counter() - wall, time.process_time() - cpu))
+    wall, cpu = map(min, zip(*times, strict=True))
+    print(f"{label:72}{wall:7.2f}{cpu:7.2f}", flush=True)
+
+
+def time_pages(title, store, pages):
+    [known] = everycall.query(FAILED_CALL, source=store).rows
+    known |= everycall.query("SELECT run_id AS dumped, dump_id FROM tape_dumps LIMIT 1", source=store).rows[0]
+    pages = [*pages, *(f"/runs/{{run_id}}?view={view}" for view in RUN_VIEWS), "/runs/{run_id}/calls/{call_id}"]
+    with served(store) as fetch:
+        for page in pages:
+            report(f"{title}: {page}", fetch, page.format(**known))
+
+
+def first_results(fetch, text):
+    """Follow the search to older runs as the page's script does, until something is found."""
+    page = fetch(f"/runs?q={text}")
+    while "<mark>" not in page:
+        page = fetch("/runs" + html.unescape(re.search(r'data-continue href="([^"]+)', page)[1]))
+
+
+def write_conversations(store, count):
+    """One model request for each, with a shared system prompt and about 1 kB of text of its own."""
+    chance = random.Random(0)
+    words = ["".join(chance.choices("etaoinshrdlu", k=chance.randrange(2, 9))) for _ in range(5000)]
+    limits, session = settings.load(store=str(store)), "c" * 16
+    spool, encoder, origin = Spool(limits, session, "rev"), Encoder(limits), time.time_ns() - count * 10**9
+    system = {"role": "system", "content": " ".join(words[:80])}
+    for first in range(0, count, 500):
+        runs, requests, generation = [], [], spool.generation
+        for number in range(first, min(first + 500, count)):
+            *turns, answer = (" ".join(chance.choices(words, k=45)) for _ in range(4))
+            turns[-1] += f" ticket-{number}." + " refund" * (number % 200 == 0)
+            roles = ("user", "assistant", "user")
+            messages = [system, *({"role": role, "content": turn} for role, turn in zip(roles, turns, strict=True))]
+            sent = encoder.encode_plain({"model": "gpt-5", "messages": messages})
+            got = encoder.encode_plain({"choices": [{"message": {"role": "assistant", "content": answer}}]})
+            run_id, at = f"a{chance.getrandbits(60):015x}{session}", origin + number * 10**9
+            counts = 0, 1, 0, 0, 1, 1, 0
+            runs.append(facts.Run(run_id, None, "rev", "request", "POST /chat", 1, at, 10**8, "succeeded", *counts))
+            request = facts.ModelRequest(run_id, number, 1, 1, 1, 1, "openai", "chat", "gpt-5", False, "succeeded", at)
+            request.request_state, request.request_cid = sent
+            request.response_state, request.response_cid = got
+            request.generation = generation
+            requests.append(request)
+        spool.append({facts.Run: runs, facts.ModelRequest: requests}, {}, encoder.drain())
+        spool.tick()
+        if spool.generation != generation:
+            encoder.forget()
+    spool.close()
+
+
+def record_huge_run(project):
+    project.mkdir()
+    (project / "pyproject.toml").touch()
+    (project / "app.py").write_text("\n".join(HUGE_RUN))
+    subprocess.run([sys.executable, "-m", "everycall", "run", "app.py"], cwd=project, capture_output=True, check=False)
+
+
+def main():
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--runs", type=int, default=1_000_000)
+    parser.add_argument("--conversations", type=int, default=100_000)
+    parser.add_argument("--keep", type=Path, help="make the stores here, or reuse them")
+    options = parser.parse_args()
+    print(f"{'':72}{'wall s':>7}{'CPU s':>7}")
+    with tempfile.TemporaryDirectory() as scratch:
+        large, huge, talk = (Path(options.keep or scratch, name) for name in ("large", "huge", "conversations"))
+        if not large.exists():
+            generate(large, options.runs)
+        listings = ["/runs", "/runs?status=failed&tenant=tenant-7", "/calls?fqn=app.classify&status=failed"]
+        time_pages(f"{options.runs:,} runs", large, ["/", "/?range=all", *listings, "/revisions", "/sql"])
+        if not huge.exists():
+            record_huge_run(huge)
+        time_pages("50,001 contexts", huge, ["/", "/runs", "/runs/{dumped}/dumps/{dump_id}"])
+        if not talk.exists():
+            write_conversations(talk, options.conversations)
+        with served(talk) as fetch:
+            title = f"{options.conversations:,} conversations: first results for"
+            report(f"{title} a word in 1 of 200", first_results, fetch, "refund")
+            report(f"{title} one 5% back", first_results, fetch, f"ticket-{options.conversations * 19 // 20}.")
+            report(f"{title} the oldest one only", first_results, fetch, "ticket-0.")
+
+
+if __name__ == "__main__":
+    main()
