@@ -131,6 +131,8 @@ def _part(part: object) -> Json:
             return _blob(media_type, data) if inline else {"type": "uri", "modality": "image", "uri": url}
         case {"source": {"type": "base64", "media_type": str(media_type), "data": data}}:
             return _blob(media_type, data)
+        case {"image": {"format": str(subtype), "source": {"bytes": data}}}:
+            return _blob(f"image/{subtype}", data)
         case {"inlineData": dict(inline)}:
             return _blob(_first(inline, "mimeType", "mime_type"), inline.get("data"))
         case {"type": str()}:

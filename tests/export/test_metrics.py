@@ -1,0 +1,67 @@
+import pytest
+from prometheus_client.parser import text_string_to_metric_families
+from stores import NOON, SECOND, fact, flip_a_bit, run_id
+
+from everycall.evidence import facts
+from everycall.export.metrics import LABEL_VALUES
+
+
+def export(project, *options, exit_code=0):
+    done = project.cli("export", "metrics", *options)
+    assert done.returncode == exit_code, done.stderr
+    families = list(text_string_to_metric_families(done.stdout))
+    assert {family.type for family in families} == {"gauge"}
+    assert len({family.name for family in families}) == len(families)
+    samples = [sample for family in families for sample in family.samples]
+    found = {(each.name.removeprefix("everycall_"), *each.labels.values()): each.value for each in samples}
+    assert len(found) == len(samples)
+    return found
+
+
+def test_totals_count_every_call_and_name_no_run_tenant_or_subject(desk):
+    found = export(desk)
+    model = "openai", "gpt-4o-mini"
+    assert found.items() >= {
+        (("runs", "app.answer", "succeeded"), 2),
+        (("runs", "app.refund", "failed"), 1),
+        (("outcomes", "orders", "resolved"), 2),
+        (("calls", "app.quantity", "errored"), 21),
+        (("model_requests", *model), 3),
+        (("model_retries", *model), 1),
+        (("model_tokens", *model, "input"), 200),
+        (("model_requests_without_usage", *model), 1),
+        (("model_unpriced_requests", *model), 1),
+        (("tool_calls", "find_order", "succeeded"), 1),
+        (("mean_rating", "user"), -1),
+        (("export_complete",), 1),
+    }
+    [(cost,)] = desk.sql("SELECT sum(cost_usd) FROM llm_cost")
+    assert found["model_cost_usd", *model] == pytest.approx(cost)
+    names = [name for row in desk.sql("SELECT run_id, tenant, subject FROM runs") for name in row if name]
+    assert [name for name in names if name in desk.last.stdout] == []
+
+
+def test_labels_are_bounded_and_escaped_and_nothing_goes_uncounted(project, store):
+    odd = 'a "b"\\n\n} 1\nforged_metric'
+    names = [odd] * 3 + ["x" * 500 + "1", "x" * 500 + "2"] * 2 + [f"job {number}" for number in range(300)]
+    store.write(*(fact(facts.Run, run_id=run_id(n), entrypoint=name) for n, name in enumerate(names)))
+    runs = {key[1]: count for key, count in export(project).items() if key[0] == "runs" and count}
+    assert len(runs) <= LABEL_VALUES + 1
+    assert (runs[odd], runs["x" * 120], sum(runs.values())) == (3, 4, len(names))
+
+
+def test_a_period_applies_to_runs_and_their_usage_and_unknown_is_not_zero(project, store):
+    for n in (1, 2):
+        started = NOON + n * 3600 * SECOND
+        usage = fact(facts.Usage, run_id=run_id(n), provider="p", model="m", llm_calls=n)
+        store.write(fact(facts.Run, run_id=run_id(n), entrypoint="job", started_at=started), usage, session=f"{n}" * 16)
+    found = export(project, "--since", "2026-01-01 14:00")
+    assert (found["runs", "job", "succeeded"], found["model_requests", "p", "m"]) == (1, 2)
+    assert [key for key in found if key[0] in ("model_tokens", "model_cost_usd")] == []
+
+
+def test_damage_shows_in_a_metric(project, store):
+    store.write(fact(facts.Run))
+    flip_a_bit(max(project.store.rglob("*.segment"), key=lambda path: path.stat().st_size))
+    assert export(project, exit_code=1)["export_complete",] == 0
+    assert "damaged" in project.last.stderr
