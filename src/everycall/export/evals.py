@@ -7,7 +7,7 @@ from operator import itemgetter
 from typing import Any, NamedTuple
 
 from everycall.export.delivery import Piece
-from everycall.export.selection import chosen_ids, rows_of
+from everycall.export.selection import chosen_ids, is_root, rows_of
 from everycall.sql import Session
 from everycall.sql.cells import as_json
 
@@ -31,8 +31,7 @@ class Grain(NamedTuple):
 
 
 _OF_CALL = "kept.call_id = item.call_id"
-_ROOT = """kept.run_id = item.run_id AND kept.function_id = item.entry_function_id AND kept.parent_call_id IS NULL
-           AND list_contains(kept.retention_reasons, 'root')"""
+_ROOT = is_root("kept", "item")
 _CALL_STATES = """kept.args_state AS input_state, kept.return_state AS output_state, kept.error_state,
                   kept.error AS error, item.error_type, kept.args_taken_at, NULL AS model_request_id"""
 _RUN = Grain("run", "runs", "run_id", _ROOT, f"item.input AS input, item.output AS output, {_CALL_STATES}")

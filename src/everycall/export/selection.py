@@ -42,6 +42,12 @@ def _columns(session: Session, sql: str, given: str, params: Mapping[str, object
     return session.query(f"SELECT * FROM {given} LIMIT 0", params).columns if "*" in named else named
 
 
+def is_root(call: str, run: str) -> str:
+    """A SQL condition: this row of `retained_calls` is the root of that row of `runs`, and not a request's handler."""
+    return f"""{call}.run_id = {run}.run_id AND {call}.function_id = {run}.entry_function_id
+               AND {call}.parent_call_id IS NULL AND list_contains({call}.retention_reasons, 'root')"""
+
+
 def rows_of(answer: Answer) -> Iterator[Row]:
     """The rows as they come. A failure is raised where it happens."""
     with closing(answer.batches()) as batches:

@@ -5,7 +5,7 @@ A column is named after the attribute that it becomes.
 
 from typing import NamedTuple
 
-from everycall.export.selection import Period
+from everycall.export.selection import Period, is_root
 
 # These come first in a row, in this order, and then the attributes, and then the content.
 HEAD = (
@@ -51,14 +51,22 @@ def _numbered(table: str, columns: str, order: str) -> str:
     return f"(SELECT run_id, started_at, duration_ns, call_id, {columns}, {number} AS number FROM {table})"
 
 
-_CALL_CONTENT = {"everycall.args": "kept.args", "everycall.return": 'kept."return"', "everycall.error": "kept.error"}
-_CODE = {"code.function.name": "kept.fqn", "everycall.call_id": "kept.call_id"}
-_IS_ROOT = "kept.function_id = run.entry_function_id AND kept.parent_call_id IS NULL AND kept.is_root"
+# A call that is kept for its error alone never had its arguments read, which does not make an export incomplete.
+_CALL_CONTENT = {
+    f"everycall.{role}": f"""CASE WHEN kept.{role}_state <> 'not_captured' THEN kept."{role}" END"""
+    for role in ("args", "return", "error")
+}
+_CODE = {
+    "code.function.name": "kept.fqn",
+    "everycall.call_id": "kept.call_id",
+    "everycall.retention_reasons": "array_to_string(kept.retention_reasons, ',')",
+}
+_IS_ROOT = is_root("kept", "run")
 _OPERATION = _renamed("item.operation", OPERATIONS)
 _CONVERSATION = {"gen_ai.conversation.id": "run.conversation_id"}
 
 RUNS = Spans(
-    f"runs AS item JOIN run ON run.run_id = item.run_id LEFT JOIN kept ON kept.run_id = run.run_id AND {_IS_ROOT}",
+    f"runs AS item JOIN run ON run.run_id = item.run_id LEFT JOIN kept ON {_IS_ROOT}",
     "item.run_id",
     "NULL",
     "item.entrypoint",
@@ -187,7 +195,7 @@ def span_query(chosen: str | None, period: Period, content: bool) -> str:
             WHERE {period.holds("started_at")} {f"AND run_id IN ({chosen})" if chosen else ""}),
         kept AS (
             SELECT run_id, call_id, parent_call_id, function_id, fqn, started_at, duration_ns, status, error_type,
-                   list_contains(retention_reasons, 'root') AS is_root{', args, "return", error' * content}
+                   retention_reasons, args_state, return_state, error_state{', args, "return", error' * content}
             FROM retained_calls WHERE run_id IN (SELECT run_id FROM run)),
         branch AS (SELECT kept.* FROM kept JOIN run ON run.run_id = kept.run_id WHERE ({_IS_ROOT}) IS NOT TRUE)
         SELECT span.run_id, span.place,
