@@ -100,7 +100,9 @@ def test_every_providers_request_reads_the_same(provider):
 
 @pytest.mark.parametrize("provider", [*REQUESTS, "ollama"])
 def test_every_providers_answer_reads_the_same(provider):
-    body, _ = getattr(provider_formats, provider)({"model": "m", "messages": []}, Answer("Hm."), [("c1", "weather", CITY)])
+    body, _ = getattr(provider_formats, provider)(
+        {"model": "m", "messages": []}, Answer("Hm."), [("c1", "weather", CITY)]
+    )
     [answer] = json.loads(messages.of_response(body)["gen_ai.output.messages"])
     text, call = answer["parts"]
     assert (answer["role"], text) == ("assistant", {"type": "text", "content": "Hm."})

@@ -15,6 +15,7 @@ import os
 import signal
 import sys
 import threading
+from collections import Counter
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager
 from datetime import UTC, datetime, timedelta
@@ -43,10 +44,11 @@ type Send = Callable[[Piece], None]
 
 
 class Summary(NamedTuple):
-    """`gaps` make the export incomplete, beside those that its queries met."""
+    """`gaps` make the export incomplete, beside its unavailable values. `uncaptured` of those were expected."""
 
     text: str
     gaps: tuple[str, ...] = ()
+    uncaptured: int = 0
 
 
 def configure(parser: argparse.ArgumentParser) -> None:
@@ -89,7 +91,7 @@ def main(arguments: argparse.Namespace) -> int:
         raise
     outcome = session.outcome(0)
     gaps = list(summary.gaps)
-    if reasons := outcome["valueEvaluations"]["byReason"]:
+    if reasons := Counter(outcome["valueEvaluations"]["byReason"]) - Counter(not_captured=summary.uncaptured):
         gaps.append(f"Some values that it read were unavailable: {_tally(reasons)}.")
     if damaged := outcome["damagedFiles"]:
         gaps.append(f"The store has {counted(len(damaged), 'damaged file')}; see `everycall verify`.")
@@ -116,9 +118,12 @@ def _otlp(arguments: argparse.Namespace, session: AuditedSession, progress: Prog
     text += f"{'with' if arguments.content else 'without'} content. It is lossy: only kept calls are spans."
     if traces.running:
         text += f" {counted(traces.running, 'run')} had not ended."
+    if traces.uncaptured:
+        text += f" Policy left {counted(traces.uncaptured, 'value')} uncaptured."
+    gaps: tuple[str, ...] = ()
     if endpoint and endpoint.rejected:
-        return Summary(text, (f"The receiver rejected {counted(endpoint.rejected, 'span')}: {endpoint.complaint!r}.",))
-    return Summary(text)
+        gaps = (f"The receiver rejected {counted(endpoint.rejected, 'span')}: {endpoint.complaint!r}.",)
+    return Summary(text, gaps, traces.uncaptured)
 
 
 def _evals(arguments: argparse.Namespace, session: AuditedSession, progress: Progress) -> Summary:

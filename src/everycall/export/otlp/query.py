@@ -51,11 +51,7 @@ def _numbered(table: str, columns: str, order: str) -> str:
     return f"(SELECT run_id, started_at, duration_ns, call_id, {columns}, {number} AS number FROM {table})"
 
 
-# A call that is kept for its error alone never had its arguments read, which does not make an export incomplete.
-_CALL_CONTENT = {
-    f"everycall.{role}": f"""CASE WHEN kept.{role}_state <> 'not_captured' THEN kept."{role}" END"""
-    for role in ("args", "return", "error")
-}
+_CALL_CONTENT = {f"everycall.{role}": f'kept."{role}"' for role in ("args", "return", "error")}
 _CODE = {
     "code.function.name": "kept.fqn",
     "everycall.call_id": "kept.call_id",
@@ -195,7 +191,7 @@ def span_query(chosen: str | None, period: Period, content: bool) -> str:
             WHERE {period.holds("started_at")} {f"AND run_id IN ({chosen})" if chosen else ""}),
         kept AS (
             SELECT run_id, call_id, parent_call_id, function_id, fqn, started_at, duration_ns, status, error_type,
-                   retention_reasons, args_state, return_state, error_state{', args, "return", error' * content}
+                   retention_reasons{', args, "return", error' * content}
             FROM retained_calls WHERE run_id IN (SELECT run_id FROM run)),
         branch AS (SELECT kept.* FROM kept JOIN run ON run.run_id = kept.run_id WHERE ({_IS_ROOT}) IS NOT TRUE)
         SELECT span.run_id, span.place,

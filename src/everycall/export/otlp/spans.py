@@ -16,6 +16,7 @@ SCOPE = "everycall", __version__
 # Receivers commonly refuse a request over 4 MiB, and a collector's file receiver a line over 1 MiB.
 BATCH_BYTES = 512 << 10
 REMEMBERED_ATTRIBUTES = 16_384
+_NOT_CAPTURED = {"$unavailable": "not_captured"}
 _FIRST_CONTENT = len(HEAD) + len(ATTRIBUTES)
 _STATUS, _ERROR = (len(HEAD) + ATTRIBUTES.index(name) for name in ("everycall.status", "error.type"))
 
@@ -47,13 +48,13 @@ class Encoding(Protocol):
 
 
 class Traces:
-    """`runs` and `running` are final once the pieces end."""
+    """The counts are final once the pieces end. `uncaptured` is the values that policy never meant to keep."""
 
     def __init__(
         self, session: Session, sql: str | None, params: Mapping[str, object], period: Period, content: bool
     ) -> None:
         chosen = None if sql is None else chosen_ids(session, sql, params, ("run_id", "execution_id"))[1]
-        self.runs = self.running = 0
+        self.runs = self.running = self.uncaptured = 0
         self._rows = rows_of(session.stream(span_query(chosen, period, content), params))
 
     def pieces(self, encoding: Encoding) -> Iterator[Piece]:
@@ -70,6 +71,7 @@ class Traces:
                 yield batch.piece(encoding, self.runs / total)
                 batch = _Batch()
             batch.add(run_id, (service, revision_id, git_commit), span)
+            self.uncaptured += row[_FIRST_CONTENT:].count(_NOT_CAPTURED)
             if place == 0:
                 self.runs += 1
                 self.running += row[_STATUS] == "running"
