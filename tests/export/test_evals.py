@@ -1,4 +1,5 @@
 import json
+import random
 
 import pytest
 from stores import dictionary, fact, flip_a_bit, run_id
@@ -57,7 +58,10 @@ def test_a_random_sample_is_drawn_once(project, store):
 
 
 def test_whatever_is_missing_makes_the_export_incomplete(project, store):
-    store.write(*dictionary("job"), fact(facts.Run, input_state="expired", **store.value("output", "x" * 500)))
+    store.write(
+        *dictionary("job"),
+        fact(facts.Run, input_state="expired", **store.value("output", random.Random(0).randbytes(5000).hex())),
+    )
     [example] = export(project, "SELECT run_id FROM runs", exit_code=1)
     assert (example["input"], example["unavailable"]) == ({"$unavailable": "expired"}, {"input": "expired"})
     assert export(project, "SELECT run_id FROM runs WHERE input['a'] = 1", exit_code=1) == []

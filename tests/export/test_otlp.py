@@ -156,7 +156,14 @@ def test_what_was_not_kept_leaves_no_dangling_parent_and_is_named(project, store
     store.write(
         *dictionary("job"),
         fact(facts.Run, entrypoint="job", parent_run_id=run_id(9)),
-        fact(facts.ModelRequest, call=7, operation="chat", model="m", request_state="lost"),
+        fact(
+            facts.ModelRequest,
+            call=7,
+            operation="chat",
+            model="m",
+            request_state="lost",
+            response_state="not_applicable",
+        ),
         fact(facts.ToolCall, number=1, name="hosted"),
         fact(facts.ToolCall, number=2, name="hosted"),
     )
