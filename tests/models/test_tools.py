@@ -52,21 +52,12 @@ def test_a_marked_function_is_linked_under_another_name_or_stands_alone(converse
     app = converse(
         AGENT
         + """
-        from everycall.recorder import marks
-
-        class Boxed:
-            def __init__(self, function):
-                self.inside = function
-
-        marks.WRAPPED_BY["__main__.Boxed"] = lambda box: [box.inside, None]
-
         @everycall.tool
-        @Boxed
         def look_up(city):
             return len(city)
 
-        agent(lambda name, arguments: look_up.inside(**arguments))
-        look_up.inside("Paris")
+        agent(lambda name, arguments: look_up(**arguments))
+        look_up("Paris")
     """,
         Answer(tools=[("weather", {"city": "Oslo"})]),
         Answer(),

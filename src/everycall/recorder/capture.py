@@ -51,6 +51,7 @@ TRUNCATED = cython.declare(Tagged, Tagged('{"$unavailable":"truncated"}', False)
 UNSUPPORTED = cython.declare(Tagged, Tagged('{"$unavailable":"unsupported"}', False))
 MORE_KEY = cython.declare(Tagged, Tagged('"$more"', False))
 MORE_ITEMS = cython.declare(Tagged, Tagged('{"$more":{"$unavailable":"truncated"}}', False))
+RUNNABLE_CONFIG = cython.declare(Tagged, Tagged('{"$opaque":"RunnableConfig"}'))
 MAP_KEY = cython.declare(Tagged, Tagged('"$map"', False))
 EXCEPTION = cython.declare(cython.pointer[PyTypeObject], cython.cast(cython.pointer[PyTypeObject], BaseException))
 
@@ -250,6 +251,8 @@ class _Walk:
         while most and PyDict_Next(entries, cython.address(position), cython.address(key_address), cython.NULL):
             if not _is_key(cython.cast(object, key_address)):
                 return self.pairs(entries, floor)
+            if _marks_runnable_config(cython.cast(object, key_address), entries):
+                return self.tagged(RUNNABLE_CONFIG)
             signs |= _sign_of_request(cython.cast(object, key_address))
             most -= 1
         if signs == 3:
@@ -408,3 +411,12 @@ def _is_key(key: object) -> cython.bint:
             if 0xD800 <= PyUnicode_READ_CHAR(key, index) <= 0xDFFF:
                 return False
     return True
+
+
+@cython.cfunc
+@cython.inline
+def _marks_runnable_config(key: object, entries: object) -> cython.bint:
+    """LangChain's config is a plain dict, but is a framework's context: it carries whatever all runs share."""
+    if type(key) is not str or PyUnicode_GET_LENGTH(key) != 15:
+        return False
+    return cython.cast(str, key) == "recursion_limit" and dict.__contains__(entries, "configurable")

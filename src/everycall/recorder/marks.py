@@ -4,16 +4,19 @@ from __future__ import annotations
 
 from types import CodeType, FunctionType
 
+from everycall.recorder.tool_objects import functions_in
+
 TYPE_CHECKING = False
 if TYPE_CHECKING:
-    from collections.abc import Callable, Iterable
-    from typing import Any, overload
+    from collections.abc import Callable
+    from typing import overload
 
 
 class Marks:
     entrypoint = ignored = False
     inputs = output = error = True
     reasons: tuple[str, ...] = ()  # why every call is retained
+    tool_names: tuple[str, ...] = ()  # under which a framework offers it to a model
 
     def __init__(self, code: CodeType) -> None:
         self.code = code
@@ -22,20 +25,20 @@ class Marks:
 # By the id of the code, since equal code objects may come from different files.
 marked: dict[int, Marks] = {}
 listeners: list[Callable[[Marks], None]] = []
-# By a class's module and name: the functions inside an instance, such as a framework's tool object. None is skipped.
-WRAPPED_BY: dict[str, Callable[[Any], Iterable[object]]] = {}
 
 
 def mark(target: object, reason: str | None = None, **changes: bool) -> None:
-    for base in type(target).__mro__:
-        if (unwrap := WRAPPED_BY.get(f"{base.__module__}.{base.__qualname__}")) is not None:
-            for inner in unwrap(target):
-                if inner is not None:
-                    mark(inner, reason, **changes)
-            return
-    code = _code_of(target)
+    if (functions := functions_in(target)) is None:
+        _mark_code(_code_of(target), reason, changes, ())
+    for function in functions or ():
+        _mark_code(_code_of(function), reason, changes, (target.name,))  # type: ignore[attr-defined]
+
+
+def _mark_code(code: CodeType, reason: str | None, changes: dict[str, bool], tool_names: tuple[str, ...]) -> None:
     marks = marked.get(id(code)) or marked.setdefault(id(code), Marks(code))
     vars(marks).update(changes)
+    # Tools that are made afresh for each request share their code, and two names say as much as more.
+    marks.tool_names = tuple(dict.fromkeys(marks.tool_names + tool_names))[:2]
     if reason is not None and reason not in marks.reasons:
         marks.reasons += (reason,)
     for listener in listeners:

@@ -9,8 +9,6 @@ For an integration:
     naming.enter_agent(frame, name)     # from a watch's hook: name the requests made under this library frame,
     naming.leave_agent(frame)           # in its tasks and threads too. A generator leaves at each yield it makes
                                         # to its consumer, and enters again when it resumes.
-    marks.WRAPPED_BY["pkg.mod.Tool"] = lambda tool: [tool.func, tool.coroutine]
-                                        # what a decorator marks when given an instance of that class or a subclass
     origin = origins.origin_here()      # the LLM call above this code; compiled code may use origin_of(call).
                                         # It keeps its run in memory, so drop it when done.
     integrations.http.observing.record_finished(origin, url, request, status, reply, started_at, duration_ns)

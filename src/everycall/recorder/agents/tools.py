@@ -13,6 +13,7 @@ from cython.cimports.everycall.recorder.retention.arguments import read_argument
 from cython.cimports.everycall.recorder.retention.kept import Kept, keep
 from cython.cimports.everycall.recorder.runs import Run
 
+from everycall.recorder import marks
 from everycall.recorder.monitor.sight import look_out_for_tool
 
 TYPE_CHECKING = False
@@ -75,6 +76,8 @@ def notice_tool(call: CallPointer) -> None:
     run: Run = cast(Run, call.node.run)
     name = function.code.co_name
     marked: cython.bint = "tool" in function.reasons
+    if marked and len(names := getattr(marks.marked.get(id(function.code)), "tool_names", ())) == 1:
+        name = names[0]
     if not was_expected(run, name) and not marked:
         return
     execution: Execution = Execution.__new__(Execution)
