@@ -12,6 +12,8 @@ OWN_FOLDER = os.path.dirname(os.path.dirname(os.path.realpath(__file__)))
 STANDARD_LIBRARY = os.path.dirname(os.path.realpath(os.__file__))
 PACKAGE_FOLDERS = ("site-packages", "dist-packages", "node_modules", "__pypackages__")
 ENVIRONMENT_MARKERS = ("pyvenv.cfg", "conda-meta")
+# BAML's generated client is a library, though it lies in the project. Its calls are counted under their BAML names.
+GENERATED_FOLDER = "/baml_client/"
 SCRIPT_NAMES = ("__main__", "__mp_main__")
 # How IPython, Colab, marimo and Databricks name a cell's file, and Jupyter the folder of such files.
 CELL_FILES = ("<ipython-input-", "ipython-input-", "__marimo__cell_", "<command-")
@@ -78,7 +80,7 @@ class ProjectCode:
     def _source(self, filename: str, module_globals: dict[str, object]) -> Source | None:
         if _is_cell(filename):
             return Source("notebook", os.path.basename(filename), filename, "notebook")
-        if filename.startswith("<"):
+        if filename.startswith("<") or GENERATED_FOLDER in filename:
             return None
         module_file = module_globals.get("__file__")
         # Code that exec() runs has the globals of some other module, or of none.

@@ -167,11 +167,12 @@ def record_finished(
     headers: Mapping[str, str] | None = None,
     first_token_ns: int | None = None,
     user_agent: str | None = None,
+    left: bool = False,
 ) -> bool:
     """Record an attempt after the fact, and say whether its URL is that of a known format.
 
     `status` is None if no reply came, `reply` is not compressed, `started_at` is in nanoseconds since the Unix epoch,
-    and `user_agent` is like `baml-py/0.226`.
+    and `user_agent` is like `baml-py/0.226`. `left` is whether the program walked away from it.
     """
     endpoint = recognise("POST", url)
     if endpoint is None:
@@ -180,5 +181,5 @@ def record_finished(
     if status is not None:
         attempt.answered(status, reply_headers(headers or {}, True))
         attempt.feed(reply)
-    attempt.end_as_reported(duration_ns, first_token_ns)
+    attempt.end_as_reported(duration_ns, first_token_ns, left)
     return True

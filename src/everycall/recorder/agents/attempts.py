@@ -128,11 +128,12 @@ class Attempt:
         for result in (*self.request.tool_results, *self.reply.tool_results):
             result.content = LOST_CONTENT
 
-    def end_as_reported(self, duration_ns: int64_t, first_token_ns: int | None) -> None:
+    def end_as_reported(self, duration_ns: int64_t, first_token_ns: int | None, left: cython.bint) -> None:
         """End one that is recorded after the fact. Its times may be rounded, so a retry may seem to overlap it."""
         self.arrivals.clear()
-        self.first_token_ns, self.failed_at = first_token_ns, self.born if self.failed_at or self.status is None else 0
-        self.end(BROKEN if self.status is None else READ, self.born + max(duration_ns, 0))
+        failed = self.failed_at or (self.status is None and not left)
+        self.first_token_ns, self.failed_at = first_token_ns, self.born if failed else 0
+        self.end(LEFT if left else BROKEN if self.status is None else READ, self.born + max(duration_ns, 0))
 
     def read_request(self) -> Any:
         body = self.body

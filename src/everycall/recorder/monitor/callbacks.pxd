@@ -2,7 +2,9 @@ from cpython.object cimport PyObject
 from libc.stdint cimport int64_t
 
 from everycall.recorder.monitor.functions cimport Function
+from everycall.recorder.monitor.interpreter cimport Frame
 from everycall.recorder.monitor.structs cimport Call, Node
 
+cdef place_call(Function function, Frame *frame)
 cdef Call *open_frameless(Function function, Node *node, Call *caller) except NULL
 cdef void close_call(Call *call, int ending, PyObject *outcome, bint has_frame) noexcept

@@ -183,7 +183,6 @@ def start_slowly(code: ObjectPointer, note: cython.size_t, thread: ThreadState) 
     return None
 
 
-@cython.cfunc
 def place_call(function: Function, frame: FramePointer) -> None:
     """Start a call that is new to its context, has no caller, or is marked."""
     if slot_of(frame)[0]:  # the last frame at this address ended unseen

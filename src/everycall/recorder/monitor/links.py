@@ -172,7 +172,8 @@ def run_of_greenlet() -> Run:
 
 
 def site_of(call: CallPointer) -> Site:
-    return cast(Function, call.function).site_at(call.frame) if call.frame else None
+    function: Function = cast(Function, call.function)
+    return function.site_at(call.frame) if call.frame and function.code is not None else None
 
 
 def new_link(kind: cython.int, frame: FramePointer) -> Link:

@@ -30,6 +30,7 @@ EVENTS = sys.monitoring.events
 RETURNS = cython.declare(cython.int, EVENTS.PY_RETURN)
 SUSPENDS = cython.declare(cython.int, EVENTS.PY_YIELD | EVENTS.PY_RESUME)
 CALLS = cython.declare(cython.int, EVENTS.CALL)
+NO_HOOKS = cython.declare(Watch, Watch())
 
 tool = cython.declare(object, None)
 rules = cython.declare(object, None)
@@ -99,6 +100,13 @@ def function_for(code: CodeType, namespace: Any) -> Function:
     if code.co_name in tool_names:
         function.traits |= NAMED_LIKE_TOOL
     return function
+
+
+def follow_to_its_end(code: CodeType) -> None:
+    """Switch on the events that a call placed on a frame of this library code needs."""
+    if note_on(cast(ObjectPointer, code)) == LIBRARY:
+        sys.monitoring.set_local_events(tool, code, sys.monitoring.get_local_events(tool, code) | RETURNS | SUSPENDS)
+        set_note(code, cast(cython.size_t, cast(p_void, NO_HOOKS)) | LIBRARY)
 
 
 def look_out_for_tool(name: str) -> None:

@@ -116,8 +116,9 @@ def identify(call: CallPointer, error: object) -> Thrown:
         frame: FramePointer = frame_of(cast(object, trace.tb_frame))
         note: cython.size_t = note_on(untagged(cast(cython.size_t, frame.code)))
         counted: cython.bint = note != 0 and not note & 1
+        # A watched library frame may stand for a call too.
         # Under the call's own frame, a note from before the call began is of an older frame at that address.
-        if counted if frame != own else not call.frame or last_block_failed_at >= call.born:
+        if note > 1 if frame != own else not call.frame or last_block_failed_at >= call.born:
             earlier: Failure = note_for(cast(object, trace.tb_frame), error)
             if earlier is not None and (frame != own or earlier.ended >= call.born):
                 return earlier.thrown
@@ -176,6 +177,19 @@ def call_failed(call: CallPointer, error: BaseException, at: int64_t) -> None:
     if call.id == failure.kept.run.root_call:  # a synthetic root is in no traceback for `promote` to find
         failure.kept.add_reason("promotion")
         failure.thrown.fatal = True
+
+
+def failure_left_by(error: BaseException) -> Failure | None:
+    """The note of the frameless call that this error has just ended."""
+    trace = TRACEBACK(error)
+    return None if trace is None else note_for(trace.tb_frame, error)
+
+
+def raised_again(failure: Failure, error: BaseException) -> None:
+    """Let another exception, which is leaving a watched frame, stand for the one that ended a call."""
+    frame_object = TRACEBACK(error).tb_frame
+    failure.error, failure.code = cast(p_void, error), frame_of(frame_object).code
+    notes[cast(cython.size_t, cast(p_void, frame_object))] = failure
 
 
 @cython.cfunc

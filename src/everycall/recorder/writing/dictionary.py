@@ -5,6 +5,7 @@ from __future__ import annotations
 from typing import TYPE_CHECKING
 
 from everycall.evidence import facts
+from everycall.recorder.foreign import ForeignFunction
 
 if TYPE_CHECKING:
     from everycall.recorder.definitions import Definitions
@@ -14,7 +15,8 @@ if TYPE_CHECKING:
 
 
 class Dictionary:
-    def __init__(self, process_started_at: int) -> None:
+    def __init__(self, process_started_at: int, root: str) -> None:
+        self._root = root
         self._process_started_at = process_started_at
         self._definitions: Definitions | None = None
 
@@ -44,6 +46,9 @@ class Dictionary:
             fact.origin, fact.module, fact.source_path = source.origin, source.module, source.path
             fact.source_line = code.co_firstlineno
             fact.local_definition_hash, fact.source_start, fact.source_end = self._sources().describe(source, code)
+        elif isinstance(function, ForeignFunction):
+            fact.origin, fact.module = "project", function.package
+            function.describe(fact, self._root)
         return fact
 
     def _site(self, revision_id: str, site: Site) -> facts.CallSite:

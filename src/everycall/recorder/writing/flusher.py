@@ -54,7 +54,7 @@ class Flusher:
             service=settings.service,
         )
         self._encoder = Encoder(settings)
-        self._dictionary = Dictionary(started_at)
+        self._dictionary = Dictionary(started_at, os.path.realpath(settings.root))
         self._refused: facts.Facts = {}
         self._refreshed_at = time.monotonic()
         self._generation = 0

@@ -1,0 +1,118 @@
+"""Begin and end the call of a BAML function.
+
+A plain call lasts as long as the generated method that makes it. A stream is read by a thread of BAML's, so it is
+spawned work: it begins when the program first asks it for something, and ends when the reply does.
+"""
+
+from __future__ import annotations
+
+import os
+from _thread import get_ident
+from functools import cache, partial
+from typing import TYPE_CHECKING, Any
+from weakref import WeakKeyDictionary
+
+from everycall.integrations.frameworks.baml.attempts import record_attempts
+from everycall.recorder.agents.origins import PARSE_ERRORS
+from everycall.recorder.foreign import ForeignCall, ForeignFunction
+from everycall.recorder.monitor.watch import argument
+
+if TYPE_CHECKING:
+    from types import FrameType
+
+    from everycall.evidence import facts
+
+PLAIN_CALLS = ("call_function_sync", "call_function_async")
+STREAMED_CALLS = ("create_sync_stream", "create_async_stream")
+PARSE_ERRORS.add("BamlValidationError")
+
+
+class Stream:
+    def __init__(self, call: ForeignCall, function: ForeignFunction) -> None:
+        self.call, self.function = call, function
+        self.started = self.awaited = False
+
+
+# By thread: between resolving a stream's options and making its object, nothing is awaited.
+being_made: dict[int, Stream] = {}
+streams: WeakKeyDictionary[object, Stream] = WeakKeyDictionary()
+
+
+def options_resolved(frame: Any, options: Any) -> None:
+    manager = frame.f_back
+    if manager.f_code.co_name not in PLAIN_CALLS + STREAMED_CALLS:
+        return
+    runtime = manager.f_globals
+    collector = runtime["baml_py"].Collector("everycall")
+    # The list may be the program's own, so it is not appended to.
+    options.collectors = [*options.collectors, collector]
+    call = ForeignCall(argument(manager, "args"), partial(record_attempts, runtime["baml_py"], collector))
+    function = _function(
+        runtime["__package__"], os.path.dirname(runtime["__file__"]), argument(manager, "function_name")
+    )
+    if manager.f_code.co_name in PLAIN_CALLS:
+        call.run_in(manager.f_back, function)
+    else:
+        being_made[get_ident()] = Stream(call, function)
+
+
+def stream_refused(frame: FrameType, _: object) -> None:
+    if (stream := being_made.pop(get_ident(), None)) is not None:
+        stream.call.run_in(frame.f_back, stream.function)
+
+
+def stream_made(frame: FrameType, _: object) -> None:
+    if (stream := being_made.pop(get_ident(), None)) is not None:
+        streams[argument(frame, "self")] = stream
+
+
+def stream_started(frame: FrameType, _: object) -> None:
+    if (stream := _stream_of(frame)) is not None and not stream.started:
+        stream.started = True
+        stream.call.spawn(stream.function)
+
+
+def stream_read(frame: FrameType, outcome: object) -> None:
+    """The program may never ask for the result, so unless it is waiting for that, it is worked out here."""
+    if (stream := _stream_of(frame)) is None or stream.awaited:
+        return
+    if isinstance(outcome, BaseException):
+        stream.call.fail(outcome)
+        return
+    owner = frame.f_code.co_qualname.partition(".")[0]
+    try:
+        result = getattr(argument(frame, "self"), f"_{owner}__final_coerce")(outcome)
+    except Exception as error:
+        stream.call.fail(error)
+    else:
+        stream.call.succeed(result)
+
+
+def result_asked_for(frame: FrameType, _: object) -> None:
+    if (stream := _stream_of(frame)) is not None:
+        stream.awaited = True
+
+
+def result_given(frame: FrameType, result: object) -> None:
+    if (stream := _stream_of(frame)) is not None:
+        stream.call.succeed(result)
+
+
+def result_refused(frame: FrameType, error: BaseException) -> None:
+    if (stream := _stream_of(frame)) is not None:
+        stream.call.fail(error)
+
+
+def _stream_of(frame: FrameType) -> Stream | None:
+    return streams.get(argument(frame, "self"))
+
+
+@cache
+def _function(package: str, folder: str, name: str) -> ForeignFunction:
+    return ForeignFunction("baml", package, name, partial(_describe, package, folder))
+
+
+def _describe(package: str, folder: str, fact: facts.Function, root: str) -> None:
+    from everycall.integrations.frameworks.baml.source import describe
+
+    describe(package, os.path.realpath(folder), fact, root)

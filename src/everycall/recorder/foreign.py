@@ -1,0 +1,144 @@
+# cython: binding=False
+"""Count and retain the LLM calls of functions that are written in another language, as BAML's are."""
+
+from __future__ import annotations
+
+from _functools import partial
+
+import cython
+from cython import NULL, cast
+from cython.cimports.everycall.recorder.agents.origins import Origin, origin_of
+from cython.cimports.everycall.recorder.monitor.callbacks import close_call, open_frameless, place_call
+from cython.cimports.everycall.recorder.monitor.calls import begin_wait, slot_of
+from cython.cimports.everycall.recorder.monitor.functions import Function, synthetic
+from cython.cimports.everycall.recorder.monitor.interpreter import (
+    FramePointer,
+    ObjectPointer,
+    PyThreadState_Get,
+    frame_of,
+    running_frame,
+)
+from cython.cimports.everycall.recorder.monitor.links import THREAD_LINK, Link, current_run, new_link
+from cython.cimports.everycall.recorder.monitor.structs import (
+    AWAITABLE,
+    ERRORED,
+    NO_INPUTS,
+    SPAWN_EDGE,
+    SUCCEEDED,
+    CallPointer,
+)
+from cython.cimports.everycall.recorder.monitor.threads import join_thread
+from cython.cimports.everycall.recorder.monitor.tree import child_of
+from cython.cimports.everycall.recorder.retention.captured import capture_arguments
+from cython.cimports.everycall.recorder.retention.endings import ending_of
+from cython.cimports.everycall.recorder.retention.kept import Kept, keep
+from cython.cimports.libc.stdint import uint64_t
+
+from everycall.recorder.monitor.functions import CO_COROUTINE
+from everycall.recorder.monitor.sight import follow_to_its_end
+from everycall.recorder.retention.failures import failure_left_by, raised_again
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from collections.abc import Callable
+    from typing import Any
+
+    from everycall.evidence import facts
+
+
+@cython.cclass
+class ForeignFunction(Function):
+    """Keep it for good, as nodes borrow it.
+
+    `describe(fact, project_root)` is called on the writer's thread, to add the definition's place and hash.
+    """
+
+    package = cython.declare(str, visibility="readonly")
+    describe = cython.declare(object, visibility="readonly")
+
+    def __init__(self, kind: str, package: str, name: str, describe: Callable[[facts.Function, str], None]) -> None:
+        Function.__init__(self, None, None)
+        self.id = synthetic(f"{package}:{name}", kind).id
+        self.fqn, self.kind, self.reasons = name, kind, ("llm",)
+        self.traits = NO_INPUTS  # no frame holds its arguments
+        self.package, self.describe = package, describe
+
+    def captures(self) -> tuple[bool, bool, bool, bool]:
+        return True, True, True, True
+
+
+@cython.cclass
+class ForeignCall:
+    """One call, whose arguments are copied now. It begins with `run_in` or with `spawn`.
+
+    As it ends, `report(origin, cancelled)` is to record its attempts.
+    """
+
+    arguments: object
+    report: object
+    failure: object
+    spawned: CallPointer
+    spawned_id: uint64_t
+
+    def __init__(self, arguments: dict[str, Any], report: Callable[[Origin, bool], None]) -> None:
+        self.arguments = capture_arguments(current_run(), tuple(arguments), list(arguments.values()), False)
+        self.report = report
+
+    def run_in(self, frame: Any, function: ForeignFunction) -> None:
+        """Let a library's running frame stand for the call, which then pauses and ends as the frame does."""
+        pointer: FramePointer = frame_of(frame)
+        if not slot_of(pointer)[0]:
+            follow_to_its_end(frame.f_code)
+            place_call(function, pointer)
+        call: CallPointer = slot_of(pointer)[0]
+        if frame.f_code.co_flags & CO_COROUTINE:
+            call.traits |= AWAITABLE
+        else:
+            begin_wait(call)
+        self.retain(call)
+
+    def spawn(self, function: ForeignFunction) -> None:
+        """Begin it as a logical thread of its own, which `succeed` or `fail` ends from any thread."""
+        link: Link = new_link(THREAD_LINK, running_frame(PyThreadState_Get()))
+        call: CallPointer = open_frameless(function, child_of(link.node, function, link.site, SPAWN_EDGE), NULL)
+        call.parent, call.parent_id, call.anchor = link.spawner, link.spawner_id, link.anchor
+        self.spawned, self.spawned_id = call, call.id
+        join_thread(call, link)
+        begin_wait(call)
+        self.retain(call)
+
+    @cython.cfunc
+    def retain(self, call: CallPointer) -> None:
+        kept: Kept = keep(call, "llm")
+        kept.arguments, kept.taken_at = self.arguments, "entry"
+        origin: Origin = origin_of(call)
+        # The attempts go first, so that a parse error finds the last of them.
+        origin.notes.listeners.insert(0, partial(_ended, self.report, origin, kept))
+        self.arguments = self.report = None
+
+    @cython.cfunc
+    @cython.exceptval(check=False)
+    def claim(self) -> CallPointer:
+        """The spawned call if it is still open. Only one thread gets it."""
+        call: CallPointer = self.spawned
+        self.spawned = NULL
+        return call if call and call.id == self.spawned_id else NULL
+
+    def succeed(self, result: object) -> None:
+        call: CallPointer = self.claim()
+        if call:
+            close_call(call, SUCCEEDED, cast(ObjectPointer, result), True)
+
+    def fail(self, error: BaseException) -> None:
+        """A library may make a new exception each time that it is asked for the result. All are the same error."""
+        ending: cython.int = ending_of(error)
+        call: CallPointer = self.claim()
+        if call:
+            close_call(call, ending, cast(ObjectPointer, error), False)
+            self.failure = failure_left_by(error)
+        elif self.failure is not None and ending == ERRORED:
+            raised_again(self.failure, error)
+
+
+def _ended(report: Callable[[Origin, bool], None], origin: Origin, kept: Kept, _: object) -> None:
+    report(origin, kept.status in ("cancelled", "exited"))

@@ -1,0 +1,15 @@
+import pytest
+from models.conftest import converse, provider
+
+__all__ = ["converse", "provider"]
+
+
+@pytest.fixture(autouse=True)
+def no_telemetry(project):
+    project.env |= {
+        "LANGCHAIN_TRACING_V2": "false",
+        "OPENAI_AGENTS_DISABLE_TRACING": "1",
+        "OTEL_SDK_DISABLED": "true",
+        "PYDANTIC_AI_NO_BANNER": "1",
+    }
+    project.env.pop("BOUNDARY_API_KEY", None)

@@ -1,0 +1,64 @@
+from provider import Answer
+
+
+def test_nodes_name_their_requests_and_an_interrupt_is_cancelled(converse):
+    app = converse("""
+        from langchain_openai import ChatOpenAI
+        from langgraph.checkpoint.memory import InMemorySaver
+        from langgraph.graph import START, MessagesState, StateGraph
+        from langgraph.types import Command, interrupt
+
+        model = ChatOpenAI(model="m")
+
+        def write(state):
+            return {"messages": [model.invoke(state["messages"])]}
+
+        def tagged(state):
+            everycall.tag(agent="critic")
+            return write(state)
+
+        def approve(state):
+            return {"messages": [interrupt("send it?")]}
+
+        builder = StateGraph(MessagesState)
+        for name, node in {"draft": write, "title": write, "review": tagged}.items():
+            builder.add_node(name, node).add_edge(START, name)
+        graph = builder.add_node(approve).add_edge("draft", "approve").compile(InMemorySaver())
+
+        @everycall.entrypoint
+        def step(given):
+            return graph.invoke(given, {"configurable": {"thread_id": "1"}})
+
+        step({"messages": ["hello"]})
+        step(Command(resume="yes"))
+    """)
+    assert app.sql("SELECT agent FROM model_requests ORDER BY 1") == [("critic",), ("draft",), ("title",)]
+    assert app.sql("""
+        SELECT status, total_errors, calls_cancelled, calls_succeeded, output['__interrupt__'][0]['value'],
+               evidence_state
+        FROM runs JOIN calling_contexts USING (run_id) WHERE fqn = 'app.approve' ORDER BY started_at
+    """) == [("succeeded", 0, 1, 0, "send it?", "ready"), ("succeeded", 0, 0, 1, None, "ready")]
+    assert app.sql("SELECT count(*) FROM errors") == [(0,)]
+
+
+def test_a_tool_that_is_a_class_is_linked_by_its_name(converse):
+    app = converse(
+        """
+        from langchain.agents import create_agent
+        from langchain.tools import BaseTool
+
+        class Search(BaseTool):
+            name: str = "search"
+            description: str = "Search."
+
+            def _run(self, words: str):
+                return 3
+
+        create_agent("openai:m", [everycall.tool(Search())]).invoke({"messages": ["hello"]})
+        """,
+        *(Answer(tools=[("search", {"words": "x"})]), Answer()),
+    )
+    assert app.sql("SELECT name, fqn FROM tool_calls JOIN retained_calls USING (run_id, call_id)") == [
+        ("search", "app.Search._run")
+    ]
+    assert app.sql("SELECT DISTINCT agent FROM model_requests") == [("model",)]
