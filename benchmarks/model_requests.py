@@ -4,7 +4,7 @@
 
 `cpu` installs the other tools in build/peers, which needs uv. Each runs in a process of its own, and exports to a
 sink on this machine. They take turns at short batches, each ending in a flush, and a case's figure is the mean of
-the cheapest third of its batches.
+the cheapest third of its batches. What they print is in build/peer-logs.
 """
 
 import argparse
@@ -26,6 +26,7 @@ import everycall
 ROOT = Path(__file__).resolve().parent.parent
 PROGRAM = Path(__file__).with_name("model_requests_program.py")
 PEERS = ROOT / "build" / "peers"
+LOGS = ROOT / "build" / "peer-logs"
 PACKAGES = (
     *("openai", "msgspec", "zstandard", "braintrust", "langfuse", "logfire"),
     *("openinference-instrumentation-openai", "opentelemetry-sdk", "opentelemetry-exporter-otlp-proto-http"),
@@ -106,9 +107,10 @@ def launch(python: object, folder: Path, *arguments: object) -> subprocess.Popen
     shutil.copy(PROGRAM, folder / "app.py")
     environment = {"PATH": os.defpath, "HOME": str(folder), "PYTHONPATH": str(Path(everycall.__file__).parent.parent)}
     command = [str(python), "app.py", f"http://127.0.0.1:{port_for(folder)}", *map(str, arguments)]
-    return subprocess.Popen(
-        command, cwd=folder, env=environment, text=True, stdin=subprocess.PIPE, stdout=subprocess.PIPE
-    )
+    LOGS.mkdir(parents=True, exist_ok=True)
+    with (LOGS / f"{folder.name}.log").open("w") as log:
+        pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE, "stderr": log}
+        return subprocess.Popen(command, cwd=folder, env=environment, text=True, **pipes)
 
 
 def cpu(folder: Path, rounds: int) -> None:
@@ -139,7 +141,8 @@ def one_row(folder: Path, sql: str) -> list[object]:
     return list(everycall.query(sql, source=folder / ".everycall").rows[0].values())
 
 
-def conversation(folder: Path) -> None:
+def conversation(parent: Path) -> None:
+    folder = parent / "conversation"
     sent = int(launch(sys.executable, folder, "conversation").communicate()[0])
     stored = sum(path.stat().st_size for path in (folder / ".everycall").rglob("*") if path.is_file())
     print(f"64 turns: {sent:,} bytes sent, {stored:,} stored, {sent / stored:.0f} times smaller")

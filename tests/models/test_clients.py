@@ -206,3 +206,57 @@ def test_transports_that_cannot_be_observed_are_reported(converse):
         ("websocket",),
     ]
     assert app.last.stderr.count("cannot be observed") == 4
+
+
+def test_an_app_behind_a_test_client_makes_requests_of_its_own(converse):
+    app = converse("""
+        import httpx2
+
+        def gateway(request):
+            return httpx2.Response(200, content=httpx2.post(CHAT, json=ASK | {"model": "inner"}).content)
+
+        httpx2.Client(transport=httpx2.MockTransport(gateway)).post(CHAT, json=ASK)
+    """)
+    assert app.sql("SELECT model, status FROM model_requests ORDER BY 1") == [
+        ("inner", "succeeded"),
+        ("m", "succeeded"),
+    ]
+
+
+def test_a_forked_child_leaves_its_parents_requests_to_the_parent(converse):
+    app = converse("""
+        import httpx2, sys
+
+        def ask(model):
+            httpx2.post(CHAT, json=ASK | {"model": model})
+
+        with httpx2.stream("POST", CHAT, json=STREAM) as reply:
+            if not (child := os.fork()):
+                ask("child")
+                everycall.flush()
+                os._exit(0)
+            os.waitpid(child, 0)
+            reply.read()
+    """)
+    assert app.sql("SELECT model, status FROM model_requests ORDER BY 1") == [
+        ("child", "succeeded"),
+        ("m", "succeeded"),
+    ]
+
+
+def test_a_timeout_is_the_providers_error(converse):
+    app = converse(
+        """
+        import aiohttp, contextlib, httpx2, requests
+
+        async def read_slowly():
+            async with aiohttp.ClientSession(timeout=aiohttp.ClientTimeout(0.3)) as session:
+                await (await session.post(CHAT, json=STREAM)).read()
+
+        for send in httpx2.post, requests.post, lambda *_, **__: asyncio.run(read_slowly()):
+            with contextlib.suppress(Exception):
+                send(CHAT, json=STREAM, timeout=0.3)
+        """,
+        Answer(pause=5),
+    )
+    assert app.sql("SELECT status FROM model_requests") == [("provider_error",)] * 3

@@ -100,6 +100,21 @@ def test_arguments_and_results_are_filtered_and_their_fields_listed(converse):
         ("site", False, True),
     ]
     printed = str(app.query("SELECT args, result FROM tool_calls").rows)
+    printed += str(app.query("SELECT request, response FROM model_requests").rows)
     assert "shop" in printed
     assert "hunter2" not in printed
     assert "4111" not in printed
+
+
+def test_a_cancelled_tool_is_not_a_failure(record):
+    app = record("""
+        import asyncio, contextlib, everycall
+
+        @everycall.tool
+        async def crawl():
+            await asyncio.sleep(60)
+
+        with contextlib.suppress(TimeoutError):
+            asyncio.run(asyncio.wait_for(crawl(), 0.01))
+    """)
+    assert app.sql("SELECT name, status, error_type FROM tool_calls") == [("crawl", "cancelled", None)]

@@ -63,7 +63,11 @@ TOOL_CALLS = Relation(
         column("tool_call_id", "VARCHAR?", "The provider's id for it."),
         column("name", "VARCHAR", "The tool's name."),
         CALL_ID._replace(nullable=True, meaning="The project's call that carried it out, when linked."),
-        column("status", "VARCHAR", "`requested`, `answered` (a result went to the model), `succeeded` or `failed`."),
+        column(
+            "status",
+            "VARCHAR",
+            "`requested`, `answered` (a result went to the model), `succeeded`, `failed` or `cancelled`.",
+        ),
         column("error_type", "VARCHAR?", "The type of the linked call's error."),
         instant("started_at", "When it was asked for or started."),
         column("duration_ns", "BIGINT?", "How long it took."),

@@ -8,6 +8,7 @@ from typing import Any
 import msgspec
 
 Json = dict[str, Any]
+OBJECTS = msgspec.json.Decoder(dict)
 SURROGATE = re.compile(rb"\\\\|\\ud[89ab]..\\ud[c-f]..|(\\ud[89a-f]..)", re.IGNORECASE)
 
 
@@ -72,6 +73,14 @@ def decode(data: bytes | bytearray | msgspec.Raw, shape: Any = Any) -> Any:
         # The providers' own clients accept half a surrogate pair, which msgspec refuses.
         mended = SURROGATE.sub(lambda found: b"\\ufffd" if found[1] else found[0], bytes(data))
         return msgspec.json.decode(mended, type=shape)
+
+
+def decode_object(data: bytes) -> Any:
+    """As `decode`, but quicker for each of a stream's many events."""
+    try:
+        return OBJECTS.decode(data)
+    except msgspec.DecodeError:
+        return decode(data, Json)
 
 
 def since_last_reply(messages: list[msgspec.Raw]) -> Iterator[Json]:

@@ -1,3 +1,4 @@
+# cython: binding=False
 """Undo a reply's content-encoding and cut it into JSON texts, from pieces of any size.
 
 Event-stream libraries each come tied to one HTTP client or SDK, and the two framings take a few lines.
@@ -56,9 +57,8 @@ class Frames:
         self.pending[:] = rest
         return self._events(lines) if self.kind == "events" else [line for line in lines if line.strip()]
 
-    def are_whole_events(self, piece: bytes) -> bool:
-        """Whether leaving this piece out would change none of the texts that follow."""
-        return self.kind == "events" and not self.pending and not self._data and piece.endswith((b"\n\n", b"\n\r\n"))
+    def is_between_events(self) -> bool:
+        return self.kind == "events" and not self.pending and not self._data
 
     def rest(self) -> list[bytes]:
         """What is left when the body ends. The last text may have been cut short."""
@@ -69,13 +69,15 @@ class Frames:
         return [bytes(self.pending)] if self.kind != "aws" and self.pending.strip() else []
 
     def _events(self, lines: list[bytes]) -> list[bytes]:
-        texts, data = [], self._data
+        texts: list[bytes] = []
+        data: list[bytes] = self._data
+        line: bytes
         for line in lines:
             if line.startswith(b"data:"):
-                data.append(line[5:].strip())
-            elif data and line in (b"", b"\r"):
-                texts.append(b"\n".join(data))
-                data.clear()
+                data.append(line[6:] if line.startswith(b"data: {") and line.endswith(b"}") else line[5:].strip())
+            elif data and (not line or line == b"\r"):
+                texts.append(data[0] if len(data) == 1 else b"\n".join(data))
+                del data[:]
         return [text for text in texts if text]
 
     def _aws_messages(self) -> list[bytes]:

@@ -1,3 +1,4 @@
+# cython: binding=False
 """Fold a stream's deltas into one document."""
 
 from collections.abc import Container
@@ -10,7 +11,7 @@ class Pieces(list[str]):
     """Text that is still growing. Joining it once keeps a long stream linear."""
 
 
-def merge(target: Json, delta: Json, growing: Container[str] = ()) -> None:
+def merge(target: dict[str, Any], delta: dict[str, Any], growing: Container[str] = ()) -> None:
     """Text and lists under the `growing` keys are appended. Other values replace, so running totals are not summed."""
     for key, value in delta.items():
         old = target.get(key)
@@ -22,11 +23,13 @@ def merge(target: Json, delta: Json, growing: Container[str] = ()) -> None:
             target[key] = value if value != "" or old is None else old
         elif type(value) is list:
             (old if type(old) is list else _put(target, key, [])).extend(value)
+        elif type(old) is Pieces:
+            old.append(value)
         else:
             append_text(target, key, value)
 
 
-def append_text(target: Json, key: str, text: str) -> None:
+def append_text(target: dict[str, Any], key: str, text: str) -> None:
     old = target.get(key)
     (old if type(old) is Pieces else _put(target, key, Pieces([old or ""]))).append(text)
 

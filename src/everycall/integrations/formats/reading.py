@@ -1,3 +1,4 @@
+# cython: binding=False
 """Read a whole request or reply in its endpoint's format."""
 
 from collections.abc import Mapping
@@ -15,7 +16,16 @@ from everycall.integrations.formats import (
     openai_responses,
 )
 from everycall.integrations.formats.endpoints import Endpoint
-from everycall.integrations.formats.exchange import Json, Reply, Request, Tokens, ToolCall, ToolResult, decode
+from everycall.integrations.formats.exchange import (
+    Json,
+    Reply,
+    Request,
+    Tokens,
+    ToolCall,
+    ToolResult,
+    decode,
+    decode_object,
+)
 from everycall.integrations.formats.framing import Frames, decompressor
 
 FORMATS = {
@@ -96,11 +106,12 @@ def _read_answer(endpoint: Endpoint, texts: list[bytes], is_stream: bool, ended_
 def _read_events(texts: list[bytes], ended_cleanly: bool) -> tuple[list[Json], Any, str | None]:
     """The ordinary events, the provider's error, and what could not be parsed."""
     events, error, problem = [], None, None
+    event: dict[str, Any]
     for text in texts:
         if text == DONE:
             continue
         try:
-            event = decode(text, Json)
+            event = decode_object(text)
         except WRONG_SHAPE:
             if ended_cleanly or text is not texts[-1]:
                 problem = "part of the reply is not a JSON object"

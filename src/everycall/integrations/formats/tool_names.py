@@ -1,7 +1,11 @@
+# cython: binding=False
 """Learn which tools a reply asks for as its bytes pass, before the program can call them."""
 
 from collections.abc import Mapping
 from typing import Any
+
+import cython
+from cython.cimports.libc.string import memcmp
 
 from everycall.integrations.formats.exchange import decode
 from everycall.integrations.formats.framing import Frames, decompressor
@@ -15,11 +19,16 @@ PATH_KEYS = (
 )
 
 
+@cython.cclass
 class ToolNameScan:
     """Only texts that hold a name are parsed. A name may be returned more than once."""
 
+    _frames: Any
+    _decompress: Any
+    _between_events: cython.bint
+
     def __init__(self, headers: Mapping[str, str]) -> None:
-        self._frames: Frames | None = Frames(headers)
+        self._frames = Frames(headers)
         try:
             self._decompress = decompressor(headers)
         except (ImportError, LookupError):
@@ -29,10 +38,12 @@ class ToolNameScan:
         if (frames := self._frames) is None:
             return []
         try:
-            piece = self._decompress(piece)
-            if b'"name"' not in piece and frames.are_whole_events(piece):
+            if self._decompress is not bytes:
+                piece = self._decompress(piece)
+            if self._between_events and piece.endswith((b"\n\n", b"\n\r\n")) and not _has_a_name(piece):
                 return []
             texts = frames.feed(piece)
+            self._between_events = frames.is_between_events()
         except Exception:  # each decompressor has its own; read_reply() reports the fault
             self._frames = None
             return []
@@ -41,12 +52,23 @@ class ToolNameScan:
             texts = [bytes(frames.pending)]
         names: list[str] = []
         for text in texts:
-            if b'"name"' in text:
+            if _has_a_name(text):
                 try:
                     _collect(decode(text), names)
                 except (ValueError, RecursionError):
                     continue
         return names
+
+
+@cython.cfunc
+def _has_a_name(text: bytes) -> cython.bint:
+    """Asking `in` costs more than the search, for a text as short as one event."""
+    start: cython.p_const_char = text
+    at: cython.Py_ssize_t
+    for at in range(len(text) - 5):
+        if memcmp(start + at, b'"name"', 6) == 0:
+            return True
+    return False
 
 
 def _collect(value: Any, names: list[str]) -> None:

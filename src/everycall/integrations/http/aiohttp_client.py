@@ -31,7 +31,7 @@ def _built(frame: FrameType, _: object) -> None:
     sender = frame.f_back
     while sender is not None and sender.f_code.co_qualname != "ClientSession._request":
         sender = sender.f_back
-    if sender is not None:
+    if sender is not None and not argument(sender, "redirects"):
         begin(sender, endpoint, getattr(request.body, "_value", None), request.headers.get("user-agent"))
 
 

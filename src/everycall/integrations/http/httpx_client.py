@@ -4,11 +4,12 @@
 from __future__ import annotations
 
 from gc import get_referents
+from types import CellType
 
 import cython
 from cython.cimports.everycall.integrations.http.observing import begin, follow, followed, reply_headers, sent, unfollow
 from cython.cimports.everycall.recorder.agents.attempts import Attempt
-from cython.cimports.everycall.recorder.monitor.interpreter import ObjectPointer, frame_of, is_awaited_yield
+from cython.cimports.everycall.recorder.monitor.interpreter import ObjectPointer, frame_of, is_awaited_yield, local_at
 from cython.cimports.everycall.recorder.monitor.watch import local_in
 
 from everycall.integrations.formats.endpoints import recognise
@@ -20,6 +21,8 @@ TYPE_CHECKING = False
 if TYPE_CHECKING:
     from types import FrameType
     from typing import Any
+
+CELL = cython.declare(object, CellType)
 
 
 def install() -> None:
@@ -61,9 +64,18 @@ def _answered(frame: FrameType, response: Any) -> None:
         attempt.end(READ)
 
 
+@cython.cfunc
+def response_of(frame: FrameType) -> Any:
+    """This runs several times for each event of a stream, so `self` is looked up by name only if it is in a cell."""
+    first: ObjectPointer = local_at(frame_of(frame), 0)
+    if first and type(cython.cast(object, first)) is not CELL:
+        return cython.cast(object, first)
+    return local_in(frame_of(frame), "self")
+
+
 def _reader(frame: FrameType, _: object) -> None:
     """`iter_bytes` may or may not read through `iter_raw`, so the first to start is the one that is listened to."""
-    response = local_in(frame_of(frame), "self")
+    response = response_of(frame)
     attempt: Attempt = followed(response)
     if attempt is not None and not attempt.reader:
         attempt.reader = frame_of(frame)
@@ -73,7 +85,7 @@ def _reader(frame: FrameType, _: object) -> None:
 
 @cython.cfunc
 def read_by(frame: FrameType) -> Attempt:
-    attempt: Attempt = followed(local_in(frame_of(frame), "self"))
+    attempt: Attempt = followed(response_of(frame))
     return attempt if attempt is not None and attempt.reader == frame_of(frame) else None
 
 
@@ -92,7 +104,7 @@ def _piece(frame: FrameType, piece: Any) -> None:
     attempt: Attempt = read_by(frame)
     if attempt is not None:
         attempt.unblock()
-        attempt.feed(bytes(piece))
+        attempt.feed(piece if type(piece) is bytes else bytes(piece))
 
 
 def _async_piece(frame: FrameType, wrapped: object) -> None:
@@ -103,17 +115,17 @@ def _async_piece(frame: FrameType, wrapped: object) -> None:
 
 def _read(frame: FrameType, _: object) -> None:
     if read_by(frame) is not None:
-        unfollow(local_in(frame_of(frame), "self")).end(READ)
+        unfollow(response_of(frame)).end(READ)
 
 
 def _read_failed(frame: FrameType, error: BaseException) -> None:
     if read_by(frame) is not None:
-        unfollow(local_in(frame_of(frame), "self")).fail(error)
+        unfollow(response_of(frame)).fail(error)
 
 
 def _closed(frame: Any, _: object) -> None:
     """A response also closes itself when its reading ends, and then the reader is left to say how that went."""
-    response = local_in(frame_of(frame), "self")
+    response = response_of(frame)
     if followed(response) is not None and (
         frame.f_back is None or not frame.f_back.f_code.co_name.endswith(("iter_raw", "iter_bytes"))
     ):

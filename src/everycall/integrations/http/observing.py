@@ -3,8 +3,9 @@
 
 from __future__ import annotations
 
+import os
 import sys
-from _functools import partial
+from _functools import partial  # type: ignore[import-not-found]
 from _weakref import ref
 
 import cython
@@ -45,6 +46,7 @@ def install(recording: Recording) -> None:
     global project_code
     project_code = recording.project_code
     recording.before_end.append(end_all)
+    os.register_at_fork(after_in_child=sending.clear)
 
 
 @cython.cfunc
@@ -68,6 +70,8 @@ def begin(frame: FrameType, endpoint: Endpoint, body: Any, user_agent: object) -
         body = (
             body.encode(errors="replace") if kind is str else bytes(body) if kind in (bytearray, memoryview) else None
         )
+    if (stale := sent(frame)) is not None:  # the last frame at this address ended unseen
+        stale.end(LEFT)
     if not endpoint.confirmed_by(body or b"") or is_inside_a_send(frame_of(frame)):
         return None
     load_wire()
@@ -75,7 +79,7 @@ def begin(frame: FrameType, endpoint: Endpoint, body: Any, user_agent: object) -
     if not origin.in_project and "include" not in warned:
         warn_of_no_project_call(frame)
     attempt: Attempt = Attempt(origin, wire, endpoint, body, user_agent if type(user_agent) in (str, bytes) else None)
-    sending[key_of(frame_of(frame))] = attempt
+    sending[key_of(frame_of(frame))], attempt.sender = attempt, frame_of(frame).code
     return attempt
 
 
@@ -83,7 +87,8 @@ def is_inside_a_send(frame: FramePointer) -> cython.bint:
     """Project code in between, such as an app behind a test client, makes requests of its own."""
     call: CallPointer = nearest(frame) if sending else cython.NULL
     while sending and frame and not (call and call.frame == frame):
-        if key_of(frame) in sending:
+        attempt: Attempt = sending.get(key_of(frame))
+        if attempt is not None and attempt.sender == frame.code:
             return True
         frame = frame.previous
     return False

@@ -16,6 +16,7 @@ cdef class Attempt:
     cdef readonly bint overlong, content_lost
     cdef public object body, request, reply, first_token_ns, row, weight
     cdef public bint posted
+    cdef void *sender  # the code of the frame that sends it
     cdef void *reader  # the frame that its reply is read through
     cdef public int reads  # of its reply, under way inside one another
     cdef object scan, fingerprint

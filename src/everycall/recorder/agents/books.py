@@ -193,4 +193,5 @@ class Books:
         self._tools.settle_all()
         for usage in self._usage.values():
             usage.settled, self._changed[usage] = True, None
+            usage.notes.requests = None  # they lead back to the usage
         self.write(batch)

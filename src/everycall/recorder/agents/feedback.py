@@ -37,13 +37,13 @@ class Rating:
 
 
 @cython.cclass
-class Queued(Record):  # type: ignore[misc]
+class Queued(Record):
     rating: object
     made: object
 
     @cython.ccall
     def prepare(self, batch: Batch) -> None:
-        self.made = self.rating.fact(batch.encoder, session.id, batch.generation)  # type: ignore[attr-defined]
+        self.made = self.rating.fact(batch.encoder, session.id, batch.generation)
 
     @cython.ccall
     def fact(self, batch: Batch) -> object:

@@ -18,7 +18,7 @@ MOST_QUEUED_BYTES_FOR_ROWS = cython.declare(int64_t, 40 << 20)
 
 
 @cython.cclass
-class Ledger(Record):  # type: ignore[misc]
+class Ledger(Record):
     def post(self, kind: str, subject: object) -> None:
         """`kind` names the method of `Books` that takes the subject."""
         if self.run.over:

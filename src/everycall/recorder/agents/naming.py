@@ -72,7 +72,7 @@ def leave_agent(frame: FrameType) -> None:
 def naming_here() -> Naming | None:
     frame: FramePointer = running_frame(PyThreadState_Get())
     caller: CallPointer = caller_of(frame, False)
-    return naming_at(caller, None if caller else thread_link(frame))  # type: ignore[no-any-return]
+    return naming_at(caller, None if caller else thread_link(frame))
 
 
 def naming_at(caller: CallPointer, link: Link | None) -> dict:  # type: ignore[type-arg]

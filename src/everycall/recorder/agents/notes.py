@@ -47,7 +47,7 @@ def notes_of(call: CallPointer) -> Notes:
 def keep_from_now(call: CallPointer, reason: str) -> Kept:
     """Retain a call in mid-course, which may be suspended or on another thread, and may have ended on return."""
     kept: Kept = keep(call, reason)
-    dropped: cython.bint = call.weak and cast(object, call.weak)() is None  # type: ignore[operator]
+    dropped: cython.bint = call.weak and cast(object, call.weak)() is None
     if call.frame and not dropped:
         kept.take_arguments(call.frame, address(call.held), "request")
     return kept

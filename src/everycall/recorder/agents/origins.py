@@ -3,7 +3,7 @@
 
 from __future__ import annotations
 
-from _functools import partial
+from _functools import partial  # type: ignore[import-not-found]
 
 import cython
 from cython import NULL, cast
@@ -40,7 +40,7 @@ def working_for(caller: CallPointer, link: Link | None) -> CallPointer:
     """The caller, or for a library's own task or thread the call that started it, if that has not ended."""
     if caller:
         return acting(caller)
-    return link.spawner if link.spawner and link.spawner.id == link.spawner_id else NULL
+    return link.spawner if link is not None and link.spawner and link.spawner.id == link.spawner_id else NULL
 
 
 def origin_here() -> Origin:

@@ -31,7 +31,7 @@ MOST_WAITING = 64
 
 
 @cython.cclass
-class Retrieval(Record):  # type: ignore[misc]
+class Retrieval(Record):
     number: object
     call: object
     kept: Kept
