@@ -67,9 +67,9 @@ def served(store):
             thread.join()
 
 
-def report(label, work, *arguments):
+def report(label, work, *arguments, tries=3):
     times = []
-    for _ in range(3):
+    for _ in range(tries):
         wall, cpu = time.perf_counter(), time.process_time()
         work(*arguments)
         times.append((time.perf_counter() - wall, time.process_time() - cpu))
@@ -153,7 +153,7 @@ def main():
             title = f"{options.conversations:,} conversations: first results for"
             report(f"{title} a word in 1 of 200", first_results, fetch, "refund")
             report(f"{title} one 5% back", first_results, fetch, f"ticket-{options.conversations * 19 // 20}.")
-            report(f"{title} the oldest one only", first_results, fetch, "ticket-0.")
+            report(f"{title} the oldest one only", first_results, fetch, "ticket-0.", tries=1)
 
 
 if __name__ == "__main__":

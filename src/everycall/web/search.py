@@ -8,7 +8,7 @@ from everycall.web.visit import Panel, Row, Visit
 
 FIRST_STRETCH = 300
 LONGEST_STRETCH = 100_000
-STRETCH_SECONDS = 1.0
+STRETCH_SECONDS = 2.0
 EXCERPT_LEAD, EXCERPT_TAIL = 50, 110
 PLACES = 5
 STRETCH = """
@@ -68,7 +68,8 @@ def search(visit: Visit, selection: Selection, cursor: Cursor | None, text: str)
     started = time.monotonic()
     panel = visit.needed(sql, {**params, "oldest": stretch["oldest"], "text": text})
     # Runs differ in size a thousandfold, so only the time taken can say how many to take next.
-    growth = min(max(STRETCH_SECONDS / (time.monotonic() - started), 2 if size < 8 * FIRST_STRETCH else 1), 16)
+    took = time.monotonic() - started
+    growth = min(max(STRETCH_SECONDS / took, 2), 16) if took < 2 * STRETCH_SECONDS else 1
     first_of_run: dict[str, Row] = {}
     for row in panel.rows:
         first_of_run.setdefault(row["run_id"], row)
