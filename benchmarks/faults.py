@@ -27,7 +27,9 @@ from everycall.store import erasure, maintenance, merging, snapshot, upkeep
 from everycall.store.verification import verify
 
 WRITERS = 2
-SUBJECTS = 150
+SUBJECTS = 50
+# Every check reads the whole store.
+KILLS_PER_STORE = 40
 
 
 def text_of(name):
@@ -106,9 +108,9 @@ def check(store, acknowledgements, doomed_subjects):
     return len(runs)
 
 
-def main(wanted=200, seed=1):
-    draw = random.Random(seed)
-    kills, doomed = Counter(), set()
+def torment(draw, kills, wanted):
+    """Returns how many runs and finished erasures the store ends with."""
+    doomed = set()
     longest = dict.fromkeys(("writer", "compaction", "erasure"), 0.05)
     with tempfile.TemporaryDirectory() as folder:
         store, acknowledgements = Path(folder, "store"), Path(folder, "acknowledged")
@@ -146,9 +148,16 @@ def main(wanted=200, seed=1):
         with snapshot.take(store) as view:
             report = verify(view)
         assert (report.damage, report.missing_nodes, tombstones.pending(str(store))) == ([], 0, [])
-        for victim, count in kills.items():
-            print(f"{victim:<12}{count:>5} kills")
-        print(f"{runs:,} runs intact; {len(tombstones.finished(str(store)))} erasures finished")
+        return Counter(runs=runs, erasures=len(tombstones.finished(str(store))))
+
+
+def main(wanted=200, seed=1):
+    draw, kills, totals = random.Random(seed), Counter(), Counter()
+    while kills.total() < wanted:
+        totals += torment(draw, kills, min(wanted, kills.total() + KILLS_PER_STORE))
+    for victim, count in kills.items():
+        print(f"{victim:<12}{count:>5} kills")
+    print(f"{totals['runs']:,} runs intact; {totals['erasures']} erasures finished")
 
 
 if __name__ == "__main__":

@@ -6,7 +6,7 @@ from operator import attrgetter
 from typing import TYPE_CHECKING, Any
 
 from everycall.evidence import columns, frames, layout, locks, sealed, signals, tally, tombstones
-from everycall.evidence.facts import DICTIONARY, Fact, Facts, Feedback, Revision
+from everycall.evidence.facts import DICTIONARY, Fact, Facts, Feedback, Revision, Run
 from everycall.evidence.journal import Entry, Journal, OpenFacts, Start
 from everycall.evidence.tape import Tape
 from everycall.evidence.transpose import rows_where
@@ -56,7 +56,7 @@ class Spool:
         self._unwritten_dictionary: Facts = {}
         self._denial = Denial(self._directory, session_id)
         self._unsealed: list[str] = []
-        self._behind = self._detached = self._forsaken = self._dump_wanted = self._erasure_wanted = False
+        self._behind = self._forsaken = self._dump_wanted = self._erasure_wanted = False
         self._signals_read = signals.length(self._directory)
         self._attach(0)
 
@@ -78,9 +78,8 @@ class Spool:
         entry.holds_refused &= bool(nodes)
         try:
             self._journal.append(entry)
-        except OSError as error:
+        except OSError:
             self._behind = True
-            self._detached |= isinstance(error, FileNotFoundError)
             self._generation_spoilt |= bool(nodes)
             raise
         self._behind = False
@@ -101,8 +100,7 @@ class Spool:
         now = self._now()
         try:
             return not self._forsaken and now >= self._retry_at and self._tick(now)
-        except OSError as error:
-            self._detached |= isinstance(error, FileNotFoundError)
+        except OSError:
             self._retry_at = now + RETRY_AFTER
             return False
         finally:
@@ -165,15 +163,16 @@ class Spool:
         self._start_generation()
         name, known = self._journal.name, self._known
         if os.path.exists(layout.path(self._directory, f"{layout.stem(name)}.segment")):
-            self._open = OpenFacts()  # Upkeep took the process for dead, and settled them.
-        journals = dict.fromkeys((*self._unsealed, name))
-        self._unsealed = [name for name in journals if os.path.exists(layout.path(self._directory, name))]
+            # Upkeep took the process for dead and settled its open runs, which must not be counted again.
+            self._denial.run_ids.update(run.run_id for run in self._open.facts().get(Run, ()) if isinstance(run, Run))
+            self._open = OpenFacts()
+        if name not in self._unsealed:
+            self._unsealed.append(name)
         self._signals_read = min(self._signals_read, signals.length(self._directory))
         self._attach(self._journal.sequence + 1)
         if not self._known.has(Revision, self._revision):
             self._note_dictionary(known.facts())
             self._behind = True
-        self._detached = False
 
     def _now(self) -> int:
         """Files are related by their times, so these never repeat or go back."""
@@ -210,7 +209,7 @@ class Spool:
         return Entry(self._now(), since, _batch(settled), _batch(open), holds_feedback=Feedback in settled)
 
     def _tick(self, now: int) -> bool:
-        if self._detached:
+        if not self._journal.is_usable():
             self._reattach()
         self._read_signals()
         if self._erasure_wanted:
@@ -269,7 +268,8 @@ class Spool:
         due = bool(self._unsealed)
         while self._unsealed:
             last = len(self._unsealed) == 1
-            self._read(self._unsealed[0]).seal(self._directory, also={}, checkpoint=checkpoint if last else None)
+            if os.path.exists(layout.path(self._directory, self._unsealed[0])):
+                self._read(self._unsealed[0]).seal(self._directory, also={}, checkpoint=checkpoint if last else None)
             del self._unsealed[0]
         return due
 

@@ -27,9 +27,12 @@ class JournalFile:
         self._identity = os.fstat(self._descriptor)
         self.closed = False
 
+    def is_usable(self) -> bool:
+        """False once the file is deleted, or the program has closed our descriptor."""
+        return not self.closed and locks.is_open(self._descriptor, self._identity, linked=True)
+
     def append(self, entry: Entry) -> None:
-        """Raises FileNotFoundError if the file was deleted, or the program closed our descriptor."""
-        if self.closed or not locks.is_open(self._descriptor, self._identity, linked=True):
+        if not self.is_usable():
             raise FileNotFoundError(errno.ENOENT, "The journal was deleted or closed", self._path)
         data = frames.frame(frames.ENTRY, msgspec.msgpack.encode(entry), self.size)
         try:
