@@ -117,14 +117,17 @@ def read_block(reader: frames.Reader, offset: int) -> dict[bytes, bytes] | None:
 
 
 def encode_dump(header: Header, tape: Tape) -> bytes:
-    body = zstandard.compress(msgspec.msgpack.encode(tape), 1)
-    return _file(header, [(frames.DOCUMENT, body)])
+    """The records are compressed where they lie, since a copy of them would be as large as the tape."""
+    parts = msgspec.msgpack.encode(tape.run_ids), tape.records
+    return _file(header, [(frames.DOCUMENT, zstandard.compress(part, 1)) for part in parts])
 
 
 def read_dump(reader: frames.Reader) -> Tape | None:
     """None if it is damaged."""
-    bodies = [payload for tag, payload in reader if tag == frames.DOCUMENT]
-    return msgspec.msgpack.decode(zstandard.decompress(bodies[0]), type=Tape) if bodies else None
+    match [zstandard.decompress(payload) for tag, payload in reader if tag == frames.DOCUMENT]:
+        case [run_ids, records]:
+            return Tape(msgspec.msgpack.decode(run_ids), records)
+    return None
 
 
 def _file(header: Header, blocks: list[tuple[int, bytes]]) -> bytes:
