@@ -275,3 +275,8 @@ def test_no_frame_argument_or_exception_is_kept_alive(record):
         assert alive() is None
         drops(Thing())
     """)
+
+
+def test_a_very_low_recursion_limit_does_not_stop_the_writer(record):
+    run = record("import sys\ndef leaf(): ...\nsys.setrecursionlimit(20)\nleaf()\n")
+    assert run.sql(CALLS, fqn="app.leaf") == [(1,)]

@@ -47,6 +47,8 @@ ERROR_PARTS = cython.declare(cython.Py_ssize_t, 40)
 MAX_DECIMAL_BITS = 13_000
 
 NOT_CAPTURED = Tagged('{"$unavailable":"not_captured"}', False)
+# A retry loop inside `except` chains every error to all before it, and each of them may be kept.
+MAX_ERROR_DEPTH = cython.declare(cython.int, 16)
 TRUNCATED = cython.declare(Tagged, Tagged('{"$unavailable":"truncated"}', False))
 UNSUPPORTED = cython.declare(Tagged, Tagged('{"$unavailable":"unsupported"}', False))
 MORE_KEY = cython.declare(Tagged, Tagged('"$more"', False))
@@ -164,7 +166,7 @@ class _Walk:
     def instance(self, obj: object, floor: cython.Py_ssize_t) -> cython.int:
         is_error: cython.bint = PyObject_TypeCheck(obj, EXCEPTION)
         cost: cython.Py_ssize_t = self.part_size * (ERROR_PARTS if is_error else OBJECT_PARTS)
-        if not self.has_room(cost, floor):
+        if not self.has_room(cost, floor) or (is_error and self.depth >= MAX_ERROR_DEPTH):
             return self.cut(TRUNCATED)
         self.left -= cost
         try:

@@ -49,6 +49,7 @@ from cython.cimports.everycall.recorder.monitor.structs import (
     HAS_EXTRAS,
     HELD,
     LOOKED_AT,
+    MODULE,
     PLANTED,
     REBINDS,
     RESUME,
@@ -305,6 +306,7 @@ def on_return(callee: p_void, arguments: Arguments, count: cython.size_t, names:
 def on_unwind(callee: p_void, arguments: Arguments, count: cython.size_t, names: p_void) -> object:
     frame: FramePointer = running_frame(PyThreadState_Get())
     call: CallPointer = live_call(frame, arguments[0])
+    may_end_program: cython.bint = call.traits & MODULE != 0 if call else runs_code(frame, arguments[0])
     if call:
         ending: cython.int = ERRORED
         try:
@@ -315,7 +317,7 @@ def on_unwind(callee: p_void, arguments: Arguments, count: cython.size_t, names:
         close_call(call, ending, NULL if ending == SUCCEEDED else arguments[2], True)
     elif (entry := watching(arguments[0])) is not None:
         run_hook(entry.raised, cast(object, arguments[2]))
-    if not runs_code(frame, arguments[0]):
+    if not may_end_program:
         return None
     for _ in range(3):  # the outermost frame sits on at most two of the interpreter's own
         frame = frame.previous if frame else NULL

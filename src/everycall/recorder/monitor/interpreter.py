@@ -49,6 +49,11 @@ def callback(function: p_void) -> object:
     return carrier
 
 
+def deepen_this_thread(frames: cython.int) -> None:
+    """Let the thread go deeper than the recursion limit, which the program may have set very low."""
+    PyThreadState_Get().py_recursion_remaining += frames
+
+
 def check() -> bool:
     """Whether this interpreter is laid out as assumed. It also finds the two offsets that vary by version."""
     global note_slot

@@ -12,7 +12,7 @@ import sys
 import time
 
 from everycall.recorder import faults
-from everycall.recorder.monitor import calls, clock
+from everycall.recorder.monitor import calls, clock, interpreter
 from everycall.recorder.process import sigterm
 from everycall.recorder.writing.bell import Bell
 
@@ -27,6 +27,7 @@ if TYPE_CHECKING:
     from everycall.settings import Settings
 
 FLUSH_SECONDS = 0.25
+EXTRA_FRAMES = 300
 UPKEEP_SECONDS = 60
 LONGEST_PAUSE_SECONDS = 2
 
@@ -122,6 +123,7 @@ class Writer:
         # Bells are for the program's threads.
         _signal.pthread_sigmask(_signal.SIG_BLOCK, _signal.valid_signals())
         self._system_thread = _thread.get_native_id()
+        interpreter.deepen_this_thread(EXTRA_FRAMES)
         while self._wait_for_work():
             waiters, self._waiters = self._waiters, []
             terminated = sigterm.was_received()
