@@ -203,6 +203,8 @@ def test_calls_that_are_cancelled_refused_or_never_finished(converse):
         b.stream.Extract("never started")
         asyncio.run(impatient(ab.Extract("slow")))
         asyncio.run(impatient(ab.stream.Extract("slow stream").get_final_response()))
+        with contextlib.suppress(baml_py.errors.BamlAbortError):
+            b.Extract("aborted", baml_options={{"abort_controller": baml_py.AbortController(timeout_ms=1000)}})
         for call in (b.Extract, lambda text: b.stream.Extract(text).get_final_response()):
             with contextlib.suppress(baml_py.errors.BamlInvalidArgumentError):
                 call(7)
@@ -221,9 +223,11 @@ def test_calls_that_are_cancelled_refused_or_never_finished(converse):
         ("only read", "succeeded", ADA, "succeeded", 200),
         ("slow", "cancelled", None, "cancelled", None),
         ("slow stream", "cancelled", None, "cancelled", None),
+        ("aborted", "failed", None, "cancelled", None),
         *[(7, "failed", None, None, None)] * 2,
         *[("unreachable", "failed", None, "provider_error", None)] * 2,
     ]
+    assert app.sql("SELECT count(*) FROM model_requests WHERE status = 'cancelled' AND duration_ns > 1000000") == [(3,)]
 
 
 def test_time_in_a_call_is_its_own_waiting(converse):
@@ -255,3 +259,38 @@ def test_an_edit_changes_the_revision_and_the_hash_of_that_function_alone(conver
     edited = SOURCE.replace("// {{ text }}", "// Text: {{ text }}").replace("client Either", "  client Either // why")
     new_extract, new_greet = described(edited)
     assert (new_extract[0] == extract[0], new_greet[0] == greet[0], new_greet[1] == greet[1]) == (False, True, False)
+
+
+CLIENTS = {
+    "anthropic": ("anthropic", {"base_url": "URL", "api_key": KEY}),
+    "google-ai": ("gemini", {"base_url": "URL/v1beta", "api_key": KEY}),
+    "openai-responses": ("openai", {"base_url": "URL/v1", "api_key": KEY}),
+    "aws-bedrock": (
+        "bedrock",
+        {"endpoint_url": "URL", "region": "us-east-1", "access_key_id": "none", "secret_access_key": KEY},
+    ),
+}
+
+
+@pytest.mark.parametrize("kind", CLIENTS)
+def test_other_providers_whole_and_streamed(converse, provider, kind):
+    name, options = CLIENTS[kind]
+    options = {key: value.replace("URL", provider.url) for key, value in options.items()} | {"model": "m"}
+    app = converse(
+        f"""{IMPORTS}
+        registry = baml_py.ClientRegistry()
+        registry.add_llm_client("Other", {kind!r}, {options!r})
+        registry.set_primary("Other")
+        other = b.with_options(client_registry=registry)
+        assert other.Greet("a") == other.stream.Greet("b").get_final_response()
+    """,
+        Answer('"Hi"\\\n\u200b Tromsø'),
+    )
+    [(whole,), (streamed,)] = app.sql(
+        "SELECT value_text(response) LIKE :text FROM model_requests", text='%"Hi"_\n\u200b Tromsø%'
+    )
+    assert whole is streamed is True
+    assert app.sql("""
+        SELECT provider, model, streamed, status, input_tokens, output_tokens FROM model_requests ORDER BY started_at
+    """) == [(name, "m", streamed, "succeeded", 100, 12) for streamed in (False, True)]
+    assert app.sql("SELECT kind, reason FROM evidence_issues") == []

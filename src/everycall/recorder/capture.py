@@ -6,7 +6,7 @@ from __future__ import annotations
 import cython
 from cython.cimports.cpython.bytearray import PyByteArray_AS_STRING, PyByteArray_Check, PyByteArray_GET_SIZE
 from cython.cimports.cpython.bytes import PyBytes_AS_STRING, PyBytes_Check, PyBytes_GET_SIZE
-from cython.cimports.cpython.dict import PyDict_Check, PyDict_Next, PyDict_Size
+from cython.cimports.cpython.dict import PyDict_Check, PyDict_Contains, PyDict_Next, PyDict_Size
 from cython.cimports.cpython.float import PyFloat_AS_DOUBLE, PyFloat_Check
 from cython.cimports.cpython.list import PyList_Check
 from cython.cimports.cpython.long import PyLong_AsLongLongAndOverflow, PyLong_Check
@@ -417,8 +417,8 @@ def _is_key(key: object) -> cython.bint:
 
 @cython.cfunc
 @cython.inline
-def _marks_runnable_config(key: object, entries: object) -> cython.bint:
+def _marks_runnable_config(key: object, entries: Any) -> cython.bint:
     """LangChain's config is a plain dict, but is a framework's context: it carries whatever all runs share."""
     if type(key) is not str or PyUnicode_GET_LENGTH(key) != 15:
         return False
-    return cython.cast(str, key) == "recursion_limit" and dict.__contains__(entries, "configurable")
+    return cython.cast(str, key) == "recursion_limit" and PyDict_Contains(entries, "configurable")

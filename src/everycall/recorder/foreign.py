@@ -3,7 +3,7 @@
 
 from __future__ import annotations
 
-from _functools import partial
+from _functools import partial  # type: ignore[import-not-found]
 
 import cython
 from cython import NULL, cast
@@ -45,6 +45,8 @@ if TYPE_CHECKING:
 
     from everycall.evidence import facts
 
+    Report = Callable[[Origin, str, BaseException | None], None]
+
 
 @cython.cclass
 class ForeignFunction(Function):
@@ -71,7 +73,7 @@ class ForeignFunction(Function):
 class ForeignCall:
     """One call, whose arguments are copied now. It begins with `run_in` or with `spawn`.
 
-    As it ends, `report(origin, cancelled)` is to record its attempts.
+    As it ends, `report(origin, status, error)` is to record its attempts.
     """
 
     arguments: object
@@ -80,7 +82,7 @@ class ForeignCall:
     spawned: CallPointer
     spawned_id: uint64_t
 
-    def __init__(self, arguments: dict[str, Any], report: Callable[[Origin, bool], None]) -> None:
+    def __init__(self, arguments: dict[str, Any], report: Report) -> None:
         self.arguments = capture_arguments(current_run(), tuple(arguments), list(arguments.values()), False)
         self.report = report
 
@@ -137,8 +139,8 @@ class ForeignCall:
             close_call(call, ending, cast(ObjectPointer, error), False)
             self.failure = failure_left_by(error)
         elif self.failure is not None and ending == ERRORED:
-            raised_again(self.failure, error)
+            raised_again(self.failure, error)  # type: ignore[arg-type]
 
 
-def _ended(report: Callable[[Origin, bool], None], origin: Origin, kept: Kept, _: object) -> None:
-    report(origin, kept.status in ("cancelled", "exited"))
+def _ended(report: Report, origin: Origin, kept: Kept, error: BaseException | None) -> None:
+    report(origin, kept.status, error)

@@ -76,7 +76,8 @@ def notice_tool(call: CallPointer) -> None:
     run: Run = cast(Run, call.node.run)
     name = function.code.co_name
     marked: cython.bint = "tool" in function.reasons
-    if marked and len(names := getattr(marks.marked.get(id(function.code)), "tool_names", ())) == 1:
+    names: tuple[str, ...] = getattr(marks.marked.get(id(function.code)), "tool_names", ())
+    if marked and len(names) == 1:
         name = names[0]
     if not was_expected(run, name) and not marked:
         return

@@ -5,6 +5,7 @@ from __future__ import annotations
 import time
 from typing import TYPE_CHECKING, Any
 
+from everycall.integrations.frameworks.baml.bedrock import restored
 from everycall.integrations.http.observing import record_finished
 from everycall.integrations.http.unobserved import notice
 
@@ -16,30 +17,29 @@ MILLISECOND = 1_000_000
 NO_REPLY = b"No response. Error:"
 
 
-def record_attempts(baml_py: Any, collector: Any, origin: Origin, cancelled: bool) -> None:
+def record_attempts(baml_py: Any, collector: Any, origin: Origin, status: str, error: BaseException | None) -> None:
+    """`status` and `error` are those of the call, which has just ended."""
     attempts = [call for log in collector.logs for call in log.calls if call.http_request is not None]
     # They come unordered, with times in whole milliseconds and ids that grow with time.
     attempts.sort(key=lambda call: (call.timing.start_time_utc_ms, call.http_request.id))
+    starts = [call.timing.start_time_utc_ms * MILLISECOND + position * 1000 for position, call in enumerate(attempts)]
+    cancelled = status in ("cancelled", "exited") or type(error).__name__ == "BamlAbortError"
     user_agent = f"baml-py/{baml_py.baml_py.get_version()}"
-    for position, call in enumerate(attempts):
-        request, timing = call.http_request, call.timing
-        started_at = timing.start_time_utc_ms * MILLISECOND + position * 1000
-        under_way = timing.duration_ms is None
-        duration = time.time_ns() - started_at if under_way else timing.duration_ms * MILLISECOND
-        status, headers, reply = _reply_to(call)
-        body = bytes(request.body.raw())
-        options = {
-            "headers": headers,
-            "user_agent": user_agent,
-            "left": under_way or (cancelled and call is attempts[-1]),
-        }
-        if not record_finished(origin, request.url, body, status, reply, started_at, duration, **options):
+    for call, started_at, next_at in zip(attempts, starts, [*starts[1:], time.time_ns()], strict=False):
+        request, (http_status, headers, reply) = call.http_request, _reply_to(call)
+        duration = (call.timing.duration_ms or 0) * MILLISECOND
+        if not duration and call.http_response is None and not reply:  # BAML did not see it end
+            duration = next_at - started_at
+        exchange = (request.url, bytes(request.body.raw()), http_status, reply, started_at, duration)
+        left = cancelled and call is attempts[-1]
+        if not record_finished(origin, *exchange, headers=headers, user_agent=user_agent, left=left):
             notice(f"BAML's {call.provider} client")
 
 
 def _reply_to(call: Any) -> tuple[int | None, dict[str, str], bytes]:
     if events := hasattr(call, "sse_responses") and call.sse_responses():
-        return 200, {}, "".join("data: " + event.text.replace("\n", "\ndata: ") + "\n\n" for event in events).encode()
+        texts = [restored(event.text) if call.provider == "aws-bedrock" else event.text for event in events]
+        return 200, {}, "".join("data: " + text.replace("\n", "\ndata: ") + "\n\n" for text in texts).encode()
     if (response := call.http_response) is None or (body := bytes(response.body.raw())).startswith(NO_REPLY):
         return None, {}, b""
     return response.status, response.headers, body

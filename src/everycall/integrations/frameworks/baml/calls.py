@@ -47,9 +47,7 @@ def options_resolved(frame: Any, options: Any) -> None:
     # The list may be the program's own, so it is not appended to.
     options.collectors = [*options.collectors, collector]
     call = ForeignCall(argument(manager, "args"), partial(record_attempts, runtime["baml_py"], collector))
-    function = _function(
-        runtime["__package__"], os.path.dirname(runtime["__file__"]), argument(manager, "function_name")
-    )
+    function = _function(runtime["__name__"], runtime["__file__"], argument(manager, "function_name"))
     if manager.f_code.co_name in PLAIN_CALLS:
         call.run_in(manager.f_back, function)
     else:
@@ -108,7 +106,9 @@ def _stream_of(frame: FrameType) -> Stream | None:
 
 
 @cache
-def _function(package: str, folder: str, name: str) -> ForeignFunction:
+def _function(module: str, file: str, name: str) -> ForeignFunction:
+    """`module` and `file` are those of the generated client's runtime."""
+    package, folder = module.rpartition(".")[0], os.path.dirname(file)
     return ForeignFunction("baml", package, name, partial(_describe, package, folder))
 
 
