@@ -23,19 +23,33 @@ PRICES = Relation(
 )
 
 _TOKENS = ("input_tokens", "cached_input_tokens", "cache_write_tokens", "output_tokens")
-_KEY = "run_id, node_id, provider, model"
-# A tier or a period applies to one request, so each kept request is priced by itself.
-# What the exact totals hold beyond those is priced at the lowest tier, at the time of the row's first request.
-_LINES = f"""(
-    SELECT {_KEY}, started_at, coalesce(input_tokens, 0) AS size,
-           {", ".join(f"coalesce({name}, 0) AS {name}" for name in _TOKENS)}
-    FROM $ModelRequest
-    UNION ALL
-    SELECT {_KEY}, started_at, 0,
-           {", ".join(f"coalesce(total.{name}, 0) - coalesce(kept.{name}, 0)" for name in _TOKENS)}
-    FROM $Usage AS total LEFT JOIN (
-        SELECT {_KEY}, {", ".join(f"sum({name}) AS {name}" for name in _TOKENS)} FROM $ModelRequest GROUP BY ALL
-    ) AS kept USING ({_KEY}))"""
+_KEY = ("run_id", "node_id", "provider", "model")
+_IN_PERIOD = "coalesce(started_at >= valid_from, true) AND coalesce(started_at < valid_until, true)"
+
+
+def _dollars(price: str, amount: str) -> str:
+    """`amount` is SQL with `{0}` for the name of a token column."""
+    sent, cached, written, output = map(amount.format, _TOKENS)
+    return f"""(({sent} - {cached} - {written}) * {price}.input + {cached} * {price}.cached_input
+                + {written} * {price}.cache_write + {output} * {price}.output) / 1e6"""
+
+
+# A tier or a period applies to one request, so a kept request that falls under one is priced by itself.
+_APART = f"""(
+    SELECT {", ".join(f"{name} AS of_{name}" for name in _KEY)},
+           {", ".join(f"sum({name}) AS its_{name}" for name in _TOKENS)},
+           sum({_dollars("price", "coalesce({0}, 0)")}) AS usd
+    FROM $ModelRequest JOIN (
+        FROM $Price WHERE coalesce(valid_from, valid_until, above_input_tokens) IS NOT NULL
+    ) AS price USING (provider, model)
+    WHERE {_IN_PERIOD} AND coalesce(coalesce(input_tokens, 0) > above_input_tokens, true)
+      AND coalesce(input_tokens <= up_to_input_tokens, true)
+    GROUP BY ALL)"""
+# The rest of the exact totals is priced at the lowest tier, at the time of the row's first request.
+_LOWEST_TIERS = """(
+    SELECT * RENAME (provider AS priced_provider, model AS priced_model)
+    FROM $Price WHERE above_input_tokens IS NULL)"""
+_REST_USD = _dollars("lowest", "(coalesce({0}, 0) - coalesce(apart.its_{0}, 0))")
 
 LLM_COST = Relation(
     "llm_cost",
@@ -48,27 +62,19 @@ LLM_COST = Relation(
             "cost_usd",
             "DOUBLE?",
             "The cost of the reported tokens. NULL for an unknown model, or when none were reported.",
-            "CASE WHEN coalesce(input_tokens, output_tokens) IS NOT NULL THEN round(cost.usd, 12) END",
+            f"""CASE WHEN coalesce(input_tokens, output_tokens) IS NOT NULL
+                THEN round({_REST_USD} + coalesce(apart.usd, 0), 12) END""",
         ),
         column(
             "unpriced_requests",
             "BIGINT",
             "Requests that `cost_usd` leaves out, for an unknown model or for want of usage.",
-            "CASE WHEN cost.usd IS NULL THEN llm_calls ELSE requests_without_usage END",
+            "CASE WHEN lowest.input IS NULL THEN llm_calls ELSE requests_without_usage END",
         ),
     ),
     {
-        "cost": f"""(
-            SELECT run_id AS of_run, node_id AS of_node, line.provider AS of_provider, line.model AS of_model,
-                   sum((input_tokens - cached_input_tokens - cache_write_tokens) * price.input
-                       + cached_input_tokens * price.cached_input + cache_write_tokens * price.cache_write
-                       + output_tokens * price.output) / 1e6 AS usd
-            FROM {_LINES} AS line JOIN $Price AS price USING (provider, model)
-            WHERE coalesce(started_at >= valid_from, true) AND coalesce(started_at < valid_until, true)
-              AND coalesce(size > above_input_tokens, true) AND coalesce(size <= up_to_input_tokens, true)
-            GROUP BY ALL
-        ) AS cost ON cost.of_run = run_id AND cost.of_node = node_id
-                 AND cost.of_provider = provider AND cost.of_model = model"""
+        "lowest": f"{_LOWEST_TIERS} AS lowest ON priced_provider = provider AND priced_model = model AND {_IN_PERIOD}",
+        "apart": f"{_APART} AS apart ON {' AND '.join(f'of_{name} = {name}' for name in _KEY)}",
     },
 )
 
