@@ -52,7 +52,7 @@ def crawl(client, *starts):
     """One page of each shape that links lead to."""
     waiting, shapes = list(starts), set()
     for address in waiting:
-        shape = re.sub(r"(?<!view)=[^&]*|&?%3A\w+|[0-9a-f]{16,}|\d+", "", address)
+        shape = re.sub(r"\?(?!view=\w+$).*|[0-9a-f]{16,}|\d+", "", address)
         if shape not in shapes:
             shapes.add(shape)
             yield (response := client.get(address))
@@ -65,11 +65,20 @@ def test_every_link_works_under_a_prefix(shop):
     prefix = f"http://testserver/projects/{shop.root.name}"
     failed = call_page(shop, "shop.ask_agent")
     responses = list(crawl(client, prefix + failed, prefix + "/"))
-    assert len(responses) > 30
+    assert len(responses) > 18
     for response in responses:
         assert response.status_code == 200, response.url
-        assert str(response.url).startswith(prefix)
+        if "html" in response.headers["content-type"]:
+            assert all(link.startswith(prefix) for link in links(response))
         assert 'class="state failed' not in response.text, response.url
+
+
+def test_each_panels_query_runs_in_the_console(shop, client_for):
+    client = client_for(shop)
+    queries = set(links(client.get("/"), r"/sql\?"))
+    assert len(queries) == 4
+    for address in queries:
+        assert re.search('id="result".*class="state complete"', client.get(address).text, re.DOTALL)
 
 
 def test_withheld_content_shows_its_reason_and_nothing_else(shop):

@@ -55,9 +55,11 @@ def image_in(value: object) -> tuple[str, str] | None:
 def at_path(value: Any, path: Path) -> Any:
     """Raises LookupError if there is no such part."""
     for step in path:
-        if type(value) is not (dict if isinstance(step, str) else list):
-            raise LookupError(step)
-        value = value[step]
+        match value, step:
+            case (dict(), str()) | (list(), int()):
+                value = value[step]
+            case _:
+                raise LookupError(step)
     return value
 
 
