@@ -90,7 +90,9 @@ def test_servers(project, serve, framework, command):
         with suppress(HTTPException):  # the broken stream
             server.ask(path, X_Note="from-a-header")
     assert server.ask("/orders", json.dumps(ORDER), Content_Type="application/json", X_Note="from-a-header")[0] == 500
-    if command != UWSGI:  # which tells the application nothing of it
+    if command == UWSGI:  # which skips the exit hooks of a busy worker, and hides that a client has left
+        project.wait_for("SELECT count(ended_at) FROM runs WHERE kind = 'request'", [(6,)])
+    else:
         connection = server.connect()
         connection.request("GET", "/endless")
         with connection.getresponse() as response:
@@ -100,10 +102,8 @@ def test_servers(project, serve, framework, command):
     assert server.stop() in (0, -signal.SIGTERM)
     check_the_record(project)
     assert project.sql("SELECT DISTINCT parent_run_id FROM runs WHERE kind = 'request'") == [(None,)]
-    assert {status for (status,) in project.sql("SELECT status FROM runs WHERE kind = 'main'")} <= {
-        "succeeded",
-        "cancelled",
-    }
+    processes = {status for (status,) in project.sql("SELECT status FROM runs WHERE kind = 'main'")}
+    assert processes <= {"succeeded", "cancelled"} or command == UWSGI
 
 
 @pytest.mark.parametrize("framework", CLIENTS)
