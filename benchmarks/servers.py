@@ -3,7 +3,7 @@
     python benchmarks/servers.py [--rounds 5] [--requests 4000]
 
 Each variant is a uvicorn process on loopback, and they take turns. Throughput is requests per second of the server's
-whole-process CPU time, in its best round. OpenTelemetry exports in batches to a sink in this process.
+whole-process CPU time, in the quietest round. OpenTelemetry exports in batches to a sink in this process.
 """
 
 import argparse
@@ -19,6 +19,7 @@ from pathlib import Path
 import everycall
 
 CONNECTIONS = 8
+TURN = 400
 APP = """
 import os, sys, time
 import uvicorn
@@ -82,21 +83,24 @@ def ask(connections, path):
     return int(answer.rpartition(b":")[2][:-1])
 
 
-def lap(connections, requests):
-    """The server's CPU time for a request, in nanoseconds."""
-    before = ask(connections[:1], "/cpu")
-    for n in range(requests // CONNECTIONS):
-        ask(connections, f"/items/{n}")
-    return (ask(connections[:1], "/cpu") - before) / requests
+def lap(servers, requests):
+    """Each server's CPU time for a request, in nanoseconds. Short turns give them the same share of any noise."""
+    before = {name: ask(connections[:1], "/cpu") for name, connections in servers.items()}
+    for first in range(0, requests, TURN):
+        for connections in servers.values():
+            for n in range(first, first + TURN, CONNECTIONS):
+                ask(connections, f"/items/{n}")
+    return {name: (ask(connections[:1], "/cpu") - before[name]) / requests for name, connections in servers.items()}
 
 
 def start(stack, folder, variant, sink):
-    listener = stack.enter_context(socket.create_server(("127.0.0.1", 0)))
+    listener = socket.create_server(("127.0.0.1", 0))
     listener.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
     command = [sys.executable, "app.py", variant, str(listener.fileno()), sink]
     server = stack.enter_context(subprocess.Popen(command, cwd=folder, pass_fds=[listener.fileno()]))
     stack.callback(server.terminate)
-    return [stack.enter_context(socket.create_connection(listener.getsockname(), 120)) for _ in range(CONNECTIONS)]
+    with listener:
+        return [stack.enter_context(socket.create_connection(listener.getsockname())) for _ in range(CONNECTIONS)]
 
 
 def main():
@@ -104,24 +108,26 @@ def main():
     parser.add_argument("--rounds", type=int, default=5)
     parser.add_argument("--requests", type=int, default=4000)
     options = parser.parse_args()
-    requests = options.requests // CONNECTIONS * CONNECTIONS
+    requests = max(options.requests // TURN, 1) * TURN
     with tempfile.TemporaryDirectory() as folder, ThreadingHTTPServer(("127.0.0.1", 0), Sink) as sink:
         threading.Thread(target=sink.serve_forever, daemon=True).start()
         Path(folder, "app.py").write_text(APP)
         with ExitStack() as stack:
             url = f"http://127.0.0.1:{sink.server_port}/v1/traces"
             servers = {name: start(stack, folder, name, url) for name in ("plain", "everycall", "OpenTelemetry")}
-            laps = [{name: lap(server, requests) for name, server in servers.items()} for _ in range(options.rounds)]
+            laps = [lap(servers, requests) for _ in range(options.rounds)]
         sink.shutdown()
         sql = "SELECT count(*) AS runs FROM runs WHERE entrypoint = 'GET /items/{n}' AND value_state = 'complete'"
         recorded = everycall.query(sql, source=Path(folder, ".everycall")).rows[0]["runs"]
-    best = {name: min(each[name] for each in laps) for name in servers}
+    best = min(laps, key=lambda each: sum(each.values()))
     lost = {name: 1 - best["plain"] / cost for name, cost in best.items()}
     print(f"{'':14}{'µs a request':>14}{'requests/s':>12}{'lost':>8}")
     for name, cost in best.items():
         print(f"{name:14}{cost / 1000:14.1f}{1e9 / cost:12,.0f}{lost[name]:8.1%}")
     print(f"everycall loses {lost['everycall'] / lost['OpenTelemetry']:.2f} of what OpenTelemetry does (target: 0.5).")
-    print(f"{recorded:,} of {requests * options.rounds:,} requests recorded; {Sink.received:,} bytes of spans exported.")
+    print(
+        f"{recorded:,} of {requests * options.rounds:,} requests recorded; {Sink.received:,} bytes of spans exported."
+    )
 
 
 if __name__ == "__main__":

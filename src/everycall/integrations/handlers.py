@@ -1,9 +1,10 @@
+# cython: binding=False, annotation_typing=False
 """Find the function behind what a framework calls for a request, task or test, running none of the program's code."""
 
 from __future__ import annotations
 
 from _functools import partial
-from types import FunctionType, MethodType
+from types import FunctionType, MemberDescriptorType, MethodType
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -16,14 +17,16 @@ BASES, NAMESPACE = (vars(type)[name].__get__ for name in ("__mro__", "__dict__")
 
 def stored(owner: object, name: str) -> Any:
     """An attribute as the object or its class stores it, or None. No property or `__getattr__` runs."""
-    if not issubclass(type(owner), type):
-        try:
-            return object.__getattribute__(owner, "__dict__")[name]
-        except (AttributeError, KeyError):
-            owner = type(owner)
-    for base in BASES(owner):
-        if name in NAMESPACE(base):
-            return NAMESPACE(base)[name]
+    is_class = issubclass(type(owner), type)
+    try:
+        if not is_class and type(owner).__dictoffset__ and name in (own := object.__getattribute__(owner, "__dict__")):
+            return own[name]
+        for base in BASES(owner if is_class else type(owner)):
+            if name in NAMESPACE(base):
+                found = NAMESPACE(base)[name]
+                return found.__get__(owner) if type(found) is MemberDescriptorType and not is_class else found
+    except AttributeError:  # an empty slot
+        pass
     return None
 
 

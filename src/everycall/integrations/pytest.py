@@ -25,7 +25,7 @@ def install(_: Recording) -> None:
 
 def _begins(frame: FrameType, _: object) -> None:
     item = argument(frame, "item")
-    scope = tests[id(item)] = Scope("test", str(stored(item, "_nodeid") or stored(item, "name")))
+    scope = tests[id(item)] = Scope("test", str(item.nodeid))
     scope.run.handler = code_of(stored(item, "_obj"))
 
 

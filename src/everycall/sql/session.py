@@ -5,6 +5,7 @@ from collections.abc import Mapping
 from contextlib import ExitStack
 from typing import Self
 
+from everycall.api import flush
 from everycall.catalog.local import LocalSource
 from everycall.sql.answer import Answer
 from everycall.sql.execution import Request
@@ -75,5 +76,7 @@ def query(
     max_wall: float | None = None,
     internal: bool = False,
 ) -> Result:
+    if source is None:
+        flush()  # a recorded program, such as a notebook, may ask about what it has just done
     with Session(source) as session:
         return session.query(sql, params, max_rows=max_rows, max_wall=max_wall, internal=internal)

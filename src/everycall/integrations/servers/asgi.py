@@ -1,10 +1,14 @@
+# cython: binding=False
 """ASGI requests, and uvicorn's reports on them."""
 
 from __future__ import annotations
 
 import sys
 
-from everycall.integrations.servers.request import Request, by_frame, current, frame_raises, frame_returns, is_ignored
+import cython
+from cython.cimports.everycall.integrations.servers.request import Request, current, spanned_by
+
+from everycall.integrations.servers.request import frame_raises, frame_returns, is_ignored
 from everycall.recorder.monitor.links import current_run, leave_inherited_run, works_for_a_call
 from everycall.recorder.monitor.watch import argument, watch
 
@@ -16,7 +20,7 @@ if TYPE_CHECKING:
     from everycall.recorder.monitor.watch import Hook
 
 # By the id of uvicorn's object for the request.
-cycles: dict[int, Request] = {}
+cycles = cython.declare(dict, {})
 
 
 def install() -> None:
@@ -56,6 +60,7 @@ def take_message(request: Request, message: Any) -> None:
         request.is_complete = not message.get("more_body")
 
 
+@cython.cfunc
 def _is_about(request: Request, scope: dict[str, Any]) -> bool:
     """Middleware may copy a scope on its way to a mounted application, but hardly all of its parts."""
     known = request.description
@@ -65,14 +70,15 @@ def _is_about(request: Request, scope: dict[str, Any]) -> bool:
     return known.get("headers") is scope.get("headers") or (known.get("raw_path") is path and path not in (None, b"/"))
 
 
-def _open(frame: FrameType, scope: dict[str, Any], *, served: bool, outside: bool) -> Request | None:
+@cython.cfunc
+def _open(frame: FrameType, scope: Any, served: cython.bint, outside: cython.bint) -> Request | None:
     path = scope.get("path", "")
     if is_ignored(path.removeprefix(scope.get("root_path", ""))):
         if outside:
             leave_inherited_run()
         return None
     query = scope.get("query_string", b"").decode(errors="replace")
-    request = Request(frame, scope.get("method", ""), path, query, served=served, outside=outside)
+    request: Request = Request(frame, str(scope.get("method")), path, query, served, outside)
     request.description = scope
     headers = scope.get("headers")
     for name, value in headers if type(headers) is list else ():
@@ -86,12 +92,12 @@ def _open(frame: FrameType, scope: dict[str, Any], *, served: bool, outside: boo
 
 
 def _suspends(frame: FrameType, _: object) -> None:
-    if (request := by_frame.get(id(frame))) is not None:
+    if (request := spanned_by(frame)) is not None:
         request.scope.suspend()
 
 
 def _resumes(frame: FrameType, _: object) -> None:
-    if (request := by_frame.get(id(frame))) is not None:
+    if (request := spanned_by(frame)) is not None:
         request.scope.resume()
 
 
@@ -113,14 +119,14 @@ def _sends(frame: FrameType, _: object) -> None:
             take_message(request, argument(frame, "message"))
 
 
-def _has_received(frame: FrameType, message: dict[str, Any]) -> None:
+def _has_received(frame: FrameType, message: Any) -> None:
     if (request := cycles.get(id(argument(frame, "self")))) is not None:
         request.read(message.get("body"))
 
 
 def _logs_error(frame: FrameType, _: object) -> None:
     server = frame.f_back
-    request = by_frame.get(id(server))
+    request = spanned_by(server)
     if request is not None and server is not None and id(cycle := argument(server, "self")) in cycles:
         request.client_left |= cycle.disconnected
         if (error := sys.exception()) is None:  # the application broke the protocol

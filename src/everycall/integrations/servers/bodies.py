@@ -1,26 +1,32 @@
+# cython: binding=False
 """Hold the start of a request's or response's body, and open it up so that redaction sees its fields by name."""
 
 from __future__ import annotations
 
+import cython
+
 from everycall.recorder.capture import NOT_CAPTURED
 
-LONGEST_BODY = 256 << 10
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from typing import Any
+
+LONGEST_BODY = cython.declare(cython.Py_ssize_t, 256 << 10)
 # For all open requests together.
-MOST_HELD_BYTES = 16 << 20
+MOST_HELD_BYTES = cython.declare(cython.Py_ssize_t, 16 << 20)
 CUT_MARK = "[truncated]"
 MOST_FIELDS = 1000
 
-held_bytes = 0
+held_bytes = cython.declare(cython.Py_ssize_t, 0)
 
 
+@cython.cclass
 class Body:
-    __slots__ = ("data", "is_cut", "source")
-
     def __init__(self, source: object) -> None:
         """Streams wrap one another, so only the chunks of one `source` count."""
         self.data, self.is_cut, self.source = bytearray(), False, source
 
-    def add(self, chunk: bytes | bytearray | memoryview) -> None:
+    def add(self, chunk: Any) -> None:
         global held_bytes
         if not self.is_cut:
             before = len(self.data)
@@ -32,7 +38,8 @@ class Body:
     def release(self) -> None:
         global held_bytes
         held_bytes -= len(self.data)
-        self.data, self.is_cut = bytearray(), True
+        self.data.clear()
+        self.is_cut = True
 
     def as_value(self, content_type: str = "") -> object:
         """JSON and forms by their fields, and other text as it is. Redaction could not look into other bytes."""
@@ -70,7 +77,7 @@ def fields_of(query: str) -> dict[str, object]:
     return _grouped(pairs)
 
 
-def _grouped(pairs: list[tuple[str, object]] | list[tuple[str, str]]) -> dict[str, object]:
+def _grouped(pairs: list[Any]) -> dict[str, object]:
     groups: dict[str, list[object]] = {}
     for name, value in pairs:
         groups.setdefault(name, []).append(value)

@@ -7,12 +7,12 @@ import sys
 from everycall.integrations.handlers import stored
 from everycall.integrations.servers import asgi, wsgi
 from everycall.integrations.servers.request import (
-    by_frame,
     current,
     error_is_caught,
     frame_raises,
     hide_response,
     reported_by_framework,
+    take_from,
 )
 from everycall.integrations.servers.streams import chunk_ends, chunk_is_asked_for, hand_to_stream, stream_ends
 from everycall.recorder.monitor.watch import argument, watch
@@ -88,7 +88,7 @@ def _makes_chunk(frame: FrameType, chunk: object) -> None:
 
 
 def _returns(frame: FrameType, response: object) -> None:
-    if (request := by_frame.pop(id(frame), None)) is None:
+    if (request := take_from(frame)) is None:
         return
     if stored(response, "streaming") is True:
         # A server does nothing else until it closes the response.

@@ -5,12 +5,12 @@ from __future__ import annotations
 from everycall.integrations.handlers import stored
 from everycall.integrations.servers import wsgi
 from everycall.integrations.servers.request import (
-    by_frame,
     current,
     error_is_caught,
     frame_raises,
     hide_response,
     reported_by_framework,
+    take_from,
 )
 from everycall.integrations.servers.streams import chunk_ends, chunk_is_asked_for, hand_to_stream, stream_ends
 from everycall.recorder.monitor.watch import argument, watch
@@ -66,7 +66,7 @@ def _answers(frame: FrameType, _: object) -> None:
 
 
 def _returns(frame: FrameType, iterable: Any) -> None:
-    if (request := by_frame.pop(id(frame), None)) is None:
+    if (request := take_from(frame)) is None:
         return
     chunks = stored(argument(frame, "response"), "response")
     if type(chunks) in (list, tuple):

@@ -1,3 +1,4 @@
+# cython: binding=False
 """One HTTP request as a run, whichever server and framework report on it."""
 
 from __future__ import annotations
@@ -5,11 +6,14 @@ from __future__ import annotations
 import sys
 from time import monotonic
 
+import cython
+from cython.cimports.everycall.integrations.servers.bodies import Body
+from cython.cimports.everycall.recorder.monitor.links import current_run
+
 from everycall.integrations.handlers import code_of
-from everycall.integrations.servers.bodies import Body, fields_of
+from everycall.integrations.servers.bodies import fields_of
 from everycall.recorder.agents.ledger import used_model
 from everycall.recorder.capture import NOT_CAPTURED
-from everycall.recorder.monitor.links import current_run
 from everycall.recorder.process.lineage import follow_traceparent
 from everycall.recorder.scopes import Scope
 
@@ -24,36 +28,30 @@ UNROUTED = "<unrouted>"
 UNSEEN_SECONDS = 2
 CLIENT_LEFT = ("ClientDisconnect", "ClientDisconnected", "RequestAborted")
 
-by_run: dict[int, Request] = {}
+by_run = {}
 # By the id of the frame that spans the request.
-by_frame: dict[int, Request] = {}
+spanned = {}
+unserved = cython.declare(cython.Py_ssize_t, 0)
 ignored_paths: set[str] = set()
 ignored_templates: list[list[str]] = []
 
 
+@cython.cclass
 class Request:
     """One that is `served` is reported on by a known server. Otherwise the framework stands in."""
 
-    route: str | None = None
-    prefix = ""  # of the mounts that it has passed
-    content_type = ""
-    has_body = client_left = is_in_framework = is_shown = hides_response = is_streaming = is_complete = False
-    status: int | None = None
-    received: Body | None = None
-    sent: Body | None = None
-    # An error that the framework caught, held only until the status says whether it failed the request.
-    error: BaseException | None = None
-    description: Any = None  # the ASGI scope
-    send: object = None  # the server's, and the last message that came from it
-    last_message: object = None
-
-    def __init__(self, frame: FrameType, method: str, path: str, query: str, *, served: bool, outside: bool) -> None:
+    def __init__(
+        self, frame: FrameType, method: str, path: Any, query: str, served: cython.bint, outside: cython.bint
+    ) -> None:
+        global unserved
         self.method, self.path, self.query, self.served = method, path, query, served
-        self._label = method if method in METHODS else "OTHER"
-        self._begun = monotonic()
-        self.scope = Scope("request", f"{self._label} {UNROUTED}", False, outside)
+        self.label = method if method in METHODS else "OTHER"
+        self.begun = monotonic()
+        self.scope = Scope("request", f"{self.label} {UNROUTED}", False, outside)
         self.scope.run.handler = served or None  # a bare application is its own handler
-        by_run[self.scope.run.number] = by_frame[id(frame)] = self
+        self.number, self.prefix, self.content_type = self.scope.run.number, "", ""
+        by_run[self.number] = spanned[id(frame)] = self
+        unserved += not served
 
     def linked(self, traceparent: str) -> None:
         follow_traceparent(self.scope, traceparent)
@@ -62,11 +60,11 @@ class Request:
         if not self.is_in_framework:
             self.is_in_framework, self.scope.run.handler = True, None
 
-    def routed(self, template: str, handler: object = None) -> None:
+    def routed(self, template: Any, handler: object = None) -> None:
         if self.route is None:
             self.route = self.prefix + template
             self.scope.run.handler = code_of(handler, self.method)
-            name = f"{self._label} {self.route}"
+            name = f"{self.label} {self.route}"
             if self.scope.run.named:
                 self.scope.set_field("entrypoint", name)
             self.scope.rename(name)
@@ -106,14 +104,16 @@ class Request:
     def show(self) -> None:
         """Let it be written though it may have no route yet."""
         self.is_shown = True
-        names, values = self._head()
-        if self.scope.run.number in by_run:
+        names, values = self.head()
+        if self.number in by_run:
             self.scope.keep_input(names, values)
-            self.scope.rename(f"{self._label} {UNROUTED}")
+            self.scope.rename(f"{self.label} {UNROUTED}")
 
     def close(self) -> None:
-        if by_run.pop(self.scope.run.number, None) is None:
+        global unserved
+        if by_run.pop(self.number, None) is None:
             return
+        unserved -= not self.served
         try:
             if self.prefix:  # a mounted application with no routes of its own
                 self.routed("/{path}")
@@ -121,24 +121,25 @@ class Request:
                 self.scope.set_field("http_status", self.status)
             if self.client_left:
                 self.scope.cancel()
-            self._keep_values()
+            self.keep_values()
         finally:
-            for body in (self.received, self.sent):
-                if body is not None:
-                    body.release()
+            if self.received is not None:
+                self.received.release()
+            if self.sent is not None:
+                self.sent.release()
             self.error = self.description = self.send = self.last_message = None
             self.scope.close()
 
-    def _head(self) -> tuple[tuple[str, ...], list[object]]:
+    def head(self) -> tuple[tuple[str, ...], list[object]]:
         query = {} if not self.query else fields_of(self.query) if self.scope.may_keep()[0] else NOT_CAPTURED
         if self.route is None:
             return ("method", "route", "path", "query"), [self.method, None, self.path, query]
         return ("method", "route", "query"), [self.method, self.route, query]
 
-    def _keep_values(self) -> None:
+    def keep_values(self) -> None:
         scope = self.scope
         keeps_input, keeps_output = scope.may_keep() if scope.run.failing or used_model(scope.run) else (False, False)
-        names, values = self._head()
+        names, values = self.head()
         if keeps_input and self.received is not None:
             values.append(self.received.as_value(self.content_type))
             scope.keep_input((*names, "body"), values, self.received.is_cut)
@@ -161,8 +162,17 @@ def current() -> Request | None:
 
 def reported_by_framework() -> Request | None:
     """The current request, if no known server reports its status and bodies."""
-    request = current()
+    request: Request = current() if unserved else None
     return None if request is None or request.served else request
+
+
+def spanned_by(frame: FrameType | None) -> Request | None:
+    return spanned.get(id(frame))
+
+
+def take_from(frame: FrameType) -> Request | None:
+    """The request that an ending frame has spanned."""
+    return spanned.pop(id(frame), None)
 
 
 def error_is_caught(error: object) -> None:
@@ -177,20 +187,21 @@ def hide_response(_: FrameType, __: object) -> None:
 
 
 def frame_returns(frame: FrameType, _: object) -> None:
-    if (request := by_frame.pop(id(frame), None)) is not None:
+    if (request := take_from(frame)) is not None:
         request.close()
 
 
 def frame_raises(frame: FrameType, error: BaseException) -> None:
-    if (request := by_frame.pop(id(frame), None)) is not None:
+    if (request := take_from(frame)) is not None:
         request.failed(error)
         request.close()
 
 
 def show_slow_requests(all_of_them: bool) -> None:
-    now = monotonic()
+    now: cython.double = monotonic()
+    request: Request
     for request in list(by_run.values()):
-        if not request.is_shown and (all_of_them or now - request._begun > UNSEEN_SECONDS):
+        if not request.is_shown and (all_of_them or now - request.begun > UNSEEN_SECONDS):
             request.show()
 
 
@@ -199,7 +210,7 @@ def ignore_routes(routes: tuple[str, ...]) -> None:
     ignored_templates.extend(route.rstrip("/").split("/") for route in routes if "{" in route or "<" in route)
 
 
-def is_ignored(path: str) -> bool:
+def is_ignored(path: Any) -> bool:
     """It has to be known before routing, so a route's parameters are matched here."""
     path = path.rstrip("/")
     if path in ignored_paths or not ignored_templates:

@@ -1,10 +1,13 @@
+# cython: binding=False
 """Starlette and FastAPI."""
 
 from __future__ import annotations
 
+from cython.cimports.everycall.integrations.servers.request import current, reported_by_framework
+
 from everycall.integrations.handlers import stored
 from everycall.integrations.servers import asgi
-from everycall.integrations.servers.request import current, error_is_caught, reported_by_framework
+from everycall.integrations.servers.request import error_is_caught
 from everycall.recorder.monitor.watch import argument, enclosing, watch
 
 TYPE_CHECKING = False

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import sys
 
-from everycall.integrations.servers.request import Request, by_frame, current, frame_raises, frame_returns, is_ignored
+from everycall.integrations.servers.request import Request, current, frame_raises, frame_returns, is_ignored, spanned_by
 from everycall.recorder.monitor.links import current_run
 from everycall.recorder.monitor.watch import argument, watch
 
@@ -127,7 +127,7 @@ def _error_escapes(_: FrameType, error: BaseException | None) -> None:
 def _gunicorn_raises(frame: FrameType, error: BaseException) -> None:
     """It raises StopIteration to close the connection: after a response, or an error in the middle of one."""
     cause = error.__context__ if type(error) is StopIteration else error
-    if cause is not None and (request := by_frame.get(id(frame))) is not None:
+    if cause is not None and (request := spanned_by(frame)) is not None:
         request.failed(cause)
         if request.scope.run.failing and not argument(frame, "resp").headers_sent and not isinstance(cause, OSError):
             request.status = 500  # which the caller is about to send
@@ -136,6 +136,6 @@ def _gunicorn_raises(frame: FrameType, error: BaseException) -> None:
 
 def _wsgiref_returns(frame: FrameType, _: object) -> None:
     """It takes any connection error for the client's, and gives no answer."""
-    if (request := by_frame.get(id(frame))) is not None and request.status is None and not request.client_left:
+    if (request := spanned_by(frame)) is not None and request.status is None and not request.client_left:
         request.scope.fail()
     frame_returns(frame, None)

@@ -23,6 +23,7 @@ from cython.cimports.everycall.recorder.monitor.tree import touch
 from cython.cimports.everycall.recorder.retention.arguments import at_their_defaults, read_arguments
 from cython.cimports.everycall.recorder.retention.captured import capture_arguments
 from cython.cimports.everycall.recorder.runs import (
+    LOST,
     NOT_APPLICABLE,
     NOT_CAPTURED,
     PENDING,
@@ -49,12 +50,16 @@ class Kept(Record):
             self.changed()
 
     def take_arguments(self, frame: FramePointer, held: HeldPointer, taken_at: str) -> None:
-        """Read the arguments, unless they have been, or may not be."""
-        if self.arguments is NOT_CAPTURED and not self.function.traits & NO_INPUTS:
+        """Read the arguments, unless they have been, or may not be. Those shed at entry get another chance at the end."""
+        again: cython.bint = self.arguments is LOST and taken_at == "end"
+        if (again or self.arguments is NOT_CAPTURED) and not self.function.traits & NO_INPUTS:
             values = read_arguments(frame, self.function, held)
             self.omitted: list[str] | None = at_their_defaults(frame, self.function, values) or NOTHING
             self.taken_at = taken_at
             self.arguments: Value = capture_arguments(self.run, self.function.parameters, values, taken_at == "end")
+            self.run.values_lost -= again
+            if again and self.call == self.run.root_call:
+                self.run.input = self.arguments
             self.changed()
 
     def end(self, ending: cython.int, at: int64_t, duration: int64_t) -> None:

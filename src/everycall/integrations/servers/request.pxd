@@ -1,0 +1,29 @@
+from everycall.integrations.servers.bodies cimport Body
+
+cdef class Request:
+    cdef readonly object scope, route, method
+    cdef readonly bint served, is_in_framework
+    cdef public object prefix  # of the mounts that it has passed
+    cdef public object status, content_type
+    cdef public object description, send, last_message  # the ASGI scope, the server's `send`, what it last gave
+    cdef public bint has_body, client_left, is_streaming, is_complete
+    cdef object number, path, query, label
+    cdef object error  # one that the framework caught, held only until the status says whether it failed the request
+    cdef bint is_shown, hides_response
+    cdef double begun
+    cdef Body received, sent
+    cpdef entered_framework(self)
+    cpdef routed(self, template, handler=*)
+    cpdef read(self, chunk, source=*)
+    cpdef wrote(self, chunk, source=*)
+    cpdef answered(self, status)
+    cpdef close(self)
+    cdef tuple head(self)
+    cdef keep_values(self)
+
+cdef dict by_run, spanned
+
+cpdef Request current()
+cpdef Request reported_by_framework()
+cpdef Request spanned_by(frame)
+cpdef Request take_from(frame)
