@@ -162,7 +162,7 @@ def current() -> Request | None:
 
 def reported_by_framework() -> Request | None:
     """The current request, if no known server reports its status and bodies."""
-    request: Request = current() if unserved else None
+    request: Request | None = current() if unserved else None
     return None if request is None or request.served else request
 
 
