@@ -13,7 +13,7 @@ def test_the_skill_is_short_and_names_only_what_exists(project):
     assert f"- `retained_calls`: {RELATIONS['retained_calls'].grain} *args *return *error\n" in text
     assert "store_files" not in text
     known = {*RELATIONS, *(column.name for relation in RELATIONS.values() for column in relation.columns)}
-    others = {"_ns", "duration_quantile", "budget_exhausted", "not_captured"}
+    others = {"_ns", "duration_quantile", "budget_exhausted", "not_captured", "provider_error"}
     assert set(re.findall(r"`(\w*_\w+)`", text)) - known == others
 
 

@@ -21,7 +21,10 @@ from opentelemetry.semconv._incubating.attributes import (
 from stores import NOON, SECOND, dictionary, fact, run_id
 
 from everycall.evidence import facts
-from everycall.export.otlp import query
+from everycall.export.otlp import json_lines, query
+from everycall.export.otlp.spans import Traces
+from everycall.export.selection import Period
+from everycall.sql import Session
 
 
 class Sink(HTTPServer):
@@ -122,6 +125,12 @@ def test_a_run_is_a_trace_of_its_kept_calls_requests_and_tools(desk):
     assert attributes(asking)["gen_ai.response.finish_reasons"] == ["tool_calls"]
 
 
+def test_a_selection_that_meets_an_unavailable_value_exports_the_runs_that_are_known_to_match(desk):
+    spans = spans_in(export(desk, "SELECT run_id FROM retained_calls WHERE args['text'] = 'lots'", exit_code=1))
+    assert outline(spans) == [("app.refund", *[("app.quantity",)] * 9)]
+    assert "8 not_captured" in desk.last.stderr
+
+
 def test_content_goes_only_when_asked_for(desk):
     private = ("order 41", "Troms", "Be brief", "lots", "Ingrid", "person-", "hunter2")
     without = desk.cli("export", "otlp")
@@ -182,6 +191,16 @@ def test_periods_that_meet_share_no_run_and_large_exports_come_in_batches(projec
     assert len(spans_in(early)) == 60
     assert len(late) > 1
     assert [span.trace_id.hex() for span in spans_in(early + late)] == [run_id(n) for n in range(3000)]
+
+
+def test_slices_give_the_same_spans_as_one_query(project, store, monkeypatch):
+    store.write(*(fact(facts.Run, run_id=run_id(n), started_at=NOON + n // 7 * 1001) for n in range(50)))
+    monkeypatch.setattr("everycall.export.otlp.spans.SLICE_RUNS", 12)
+    with Session(project.store) as session:
+        assert len(Period().slices(session, 12)) == 5
+        [piece] = Traces(session, None, {}, Period(), content=False).pieces(json_lines)
+    assert read(piece.data.decode()) == export(project)
+    assert piece.items == 50
 
 
 def test_a_receiver_gets_the_same_spans_as_a_file_after_a_retry(desk):

@@ -108,6 +108,7 @@ def _otlp(arguments: argparse.Namespace, session: AuditedSession, progress: Prog
         endpoint = Endpoint(arguments.endpoint)
     sql = None if arguments.sql is None else _read_sql(arguments.sql)
     traces = Traces(session, sql, dict(arguments.param), _period(arguments), arguments.content)
+    send: Send
     with ExitStack() as opened:
         if endpoint:
             pieces, send, name = traces.pieces(protobuf), endpoint.send, endpoint.name

@@ -15,11 +15,11 @@ class ExportError(EverycallError):
 
 
 class Piece(NamedTuple):
-    """`count` is the spans or examples in `data`, and `share` is how much of the export is done with it."""
+    """`items` is the spans or examples in `data`, and `share` is how much of the export is done with it."""
 
     data: bytes
     run_ids: Collection[str]
-    count: int
+    items: int
     share: float
 
 
@@ -43,7 +43,7 @@ def deliver(pieces: Iterable[Piece], send: Callable[[Piece], None], store: str, 
     for piece in pieces:
         held.append(piece)
         size += len(piece.data)
-        count += piece.count
+        count += piece.items
         if size >= HELD_BYTES:
             release()
             size = 0

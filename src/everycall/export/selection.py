@@ -3,9 +3,10 @@
 from collections.abc import Iterator, Mapping
 from contextlib import closing
 from datetime import datetime
+from itertools import pairwise
 from typing import NamedTuple
 
-from sqlglot.tokens import TokenType
+from sqlglot.tokenizer_core import TokenType
 
 from everycall.sql import Answer, QueryError, Session
 from everycall.sql.cells import Row
@@ -21,6 +22,16 @@ class Period(NamedTuple):
         """A SQL condition. A period holds its start and not its end, so periods that meet share nothing."""
         bounds = ((">=", self.since), ("<", self.until))
         return " AND ".join(f"{column} {sign} '{at.isoformat()}'::timestamptz" for sign, at in bounds if at) or "true"
+
+    def slices(self, session: Session, runs_each: int) -> list["Period"]:
+        """This period, cut into periods that hold about the same number of runs, and at most about `runs_each`."""
+        within = f"FROM runs WHERE {self.holds('started_at')}"
+        parts = -(-session.query(f"SELECT count(*) AS runs {within}").rows[0]["runs"] // runs_each)
+        if parts < 2:
+            return [self]
+        shares = [part / parts for part in range(1, parts)]
+        [found] = session.query(f"SELECT quantile_disc(started_at, :shares) AS cuts {within}", {"shares": shares}).rows
+        return [Period(*bounds) for bounds in pairwise([self.since, *found["cuts"], self.until])]
 
 
 def chosen_ids(session: Session, sql: str, params: Mapping[str, object], names: tuple[str, ...]) -> tuple[str, str]:

@@ -36,7 +36,7 @@ _CHECK_URL = "Check that the URL is the receiver's OTLP/HTTP address for traces,
 class _StayPut(urllib.request.HTTPRedirectHandler):
     """A redirect would carry the credentials to an address that the user did not give, and drop the spans."""
 
-    def redirect_request(self, *_: object) -> None:  # type: ignore[override]
+    def redirect_request(self, *_: object) -> None:
         return None
 
 
@@ -59,7 +59,7 @@ class Endpoint:
             try:
                 with self._opener.open(request, timeout=TIMEOUT_SECONDS) as reply:
                     self._read(reply.headers, reply.read(REPLY_BYTES))
-                self._accepted += piece.count
+                self._accepted += piece.items
                 return
             except urllib.error.HTTPError as error:
                 error.close()

@@ -87,7 +87,7 @@ def _answer(items: list[Any], ending: Json) -> Json:
     return {"role": "assistant", "parts": parts, "finish_reason": reason}
 
 
-def _message(turn: object, usual_role: str) -> Json:
+def _message(turn: Any, usual_role: str) -> Json:
     match turn:
         case {"role": "tool" | "function", "content": content}:
             return {"role": "tool", "parts": [_tool_result(turn.get("tool_call_id"), content)]}
@@ -108,7 +108,7 @@ def _parts(content: object) -> list[Json]:
     return [_part(each) for each in _listed(content) if each != ""]
 
 
-def _part(part: object) -> Json:
+def _part(part: Any) -> Json:
     match part:
         case {"thought": True, "text": str(text)} | {"type": "thinking", "thinking": str(text)}:
             return {"type": "reasoning", "content": text}

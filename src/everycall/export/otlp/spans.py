@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Iterator, Mapping
 from functools import lru_cache
+from itertools import chain
 from typing import Any, NamedTuple, Protocol
 
 from everycall import __version__
@@ -15,6 +16,7 @@ from everycall.sql.cells import Row, as_json
 SCOPE = "everycall", __version__
 # Receivers commonly refuse a request over 4 MiB, and a collector's file receiver a line over 1 MiB.
 BATCH_BYTES = 512 << 10
+SLICE_RUNS = 200_000
 REMEMBERED_ATTRIBUTES = 16_384
 _NOT_CAPTURED = {"$unavailable": "not_captured"}
 _FIRST_CONTENT = len(HEAD) + len(ATTRIBUTES)
@@ -55,7 +57,11 @@ class Traces:
     ) -> None:
         chosen = None if sql is None else chosen_ids(session, sql, params, ("run_id", "execution_id"))[1]
         self.runs = self.running = self.uncaptured = 0
-        self._rows = rows_of(session.stream(span_query(chosen, period, content), params))
+        # Sorting spans takes memory, so they come in slices. A user's query may be a sample, and must run only once.
+        periods = [period] if chosen else period.slices(session, SLICE_RUNS)
+        self._slices = len(periods)
+        answers = (session.stream(span_query(chosen, each, content), params) for each in periods)
+        self._rows = chain.from_iterable(map(rows_of, answers))
 
     def pieces(self, encoding: Encoding) -> Iterator[Piece]:
         # Most attributes recur, and encoding them is most of the work.
@@ -68,7 +74,7 @@ class Traces:
             span = encoding.span(_span(row, attribute, encoding))
             run_id, place, *_, service, revision_id, git_commit, total = row[: len(HEAD)]
             if batch.count and batch.size + len(span) > BATCH_BYTES:
-                yield batch.piece(encoding, self.runs / total)
+                yield batch.piece(encoding, min(1, self.runs / (total * self._slices)))
                 batch = _Batch()
             batch.add(run_id, (service, revision_id, git_commit), span)
             self.uncaptured += row[_FIRST_CONTENT:].count(_NOT_CAPTURED)
