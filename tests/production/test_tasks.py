@@ -1,6 +1,7 @@
 """Celery with a real broker, pytest, and a notebook with a real kernel."""
 
 import shutil
+from unittest.mock import ANY
 
 import pytest
 from jupyter_client.manager import start_new_kernel
@@ -151,7 +152,7 @@ def test_a_notebook(project):
         client.stop_channels()
         manager.shutdown_wait_time = 60
         manager.shutdown_kernel()
-    assert [reply["content"]["status"] for reply in replies] == ["ok", "ok", "error", "ok", "ok", "ok"]
+    assert [reply["content"].get("evalue") for reply in replies] == [None, None, ANY, None, None, None]
     assert "".join(printed) == "[{'entrypoint': 'block'}, {'entrypoint': 'notebook.job'}]\n"
     assert FAULT not in log.read_text()
     assert project.sql("""

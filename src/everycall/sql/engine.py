@@ -32,7 +32,10 @@ class Engine:
                 "temp_directory": self._spill.name,
             }
         )
-        self.connection.execute("SET TimeZone = 'UTC'; SET enable_progress_bar = false")
+        self.connection.execute("SET TimeZone = 'UTC'")
+        # In a notebook without ipywidgets the bar is off already, and DuckDB refuses to set it either way.
+        if self.connection.execute("SELECT current_setting('enable_progress_bar')").fetchall() == [(True,)]:
+            self.connection.execute("SET enable_progress_bar = false")
 
     def confine(self, directories: Iterable[str]) -> None:
         allowed = ", ".join(text_literal(str(directory)) for directory in directories)

@@ -50,7 +50,7 @@ class Kept(Record):
             self.changed()
 
     def take_arguments(self, frame: FramePointer, held: HeldPointer, taken_at: str) -> None:
-        """Read the arguments, unless they have been, or may not be. Those shed at entry get another chance at the end."""
+        """Read the arguments, unless they have been, or may not be. Those shed at entry are tried again at the end."""
         again: cython.bint = self.arguments is LOST and taken_at == "end"
         if (again or self.arguments is NOT_CAPTURED) and not self.function.traits & NO_INPUTS:
             values = read_arguments(frame, self.function, held)
