@@ -17,10 +17,10 @@ if TYPE_CHECKING:
 def start(settings: Settings, starter: str | None, *, wanted: bool) -> None:
     from everycall.recorder import recording
 
-    def upkeep() -> None:
+    def upkeep(exiting: bool) -> None:
         from everycall.store.upkeep import upkeep
 
-        upkeep(settings)
+        upkeep(settings, exiting=exiting)
 
     api.recording = recording.start(settings, starter, upkeep, wanted=wanted)
     if api.recording is not None:

@@ -33,7 +33,7 @@ EXIT_SECONDS = 2
 OUTERMOST_FUNCTIONS = ("<module>", "_run_module_as_main")
 
 
-def start(settings: Settings, starter: str | None, upkeep: Callable[[], None], *, wanted: bool) -> Recording | None:
+def start(settings: Settings, starter: str | None, upkeep: Callable[[bool], None], *, wanted: bool) -> Recording | None:
     """Record this process, or say why that cannot be. One that is not `wanted` for itself starts out dormant."""
     if not interpreter.check():
         version = f"{sys.version.split()[0]}{sys.abiflags}"
@@ -49,7 +49,7 @@ def start(settings: Settings, starter: str | None, upkeep: Callable[[], None], *
 
 class Recording:
     def __init__(
-        self, settings: Settings, starter: str | None, tool: int, upkeep: Callable[[], None], wanted: bool
+        self, settings: Settings, starter: str | None, tool: int, upkeep: Callable[[bool], None], wanted: bool
     ) -> None:
         self.starter, project_code = starter, ProjectCode(settings, starter)
         # Each is told whether the flush is one that must leave nothing out.

@@ -51,7 +51,7 @@ class Writer:
         self,
         settings: Settings,
         project_code: ProjectCode,
-        upkeep: Callable[[], None],
+        upkeep: Callable[[bool], None],
         *,
         before_flush: Callable[[bool], None],
         on_sigterm: Callable[[], None],
@@ -167,4 +167,4 @@ class Writer:
             spool.sync()
         if closing or (not awaited and (sealed or time.monotonic() > self._upkeep_at)):
             self._upkeep_at = time.monotonic() + UPKEEP_SECONDS
-            self._upkeep()
+            self._upkeep(closing)
