@@ -41,7 +41,7 @@ def test_every_relation_has_its_declared_columns_and_nulls_only_where_declared(s
         fact(ToolCall, argument_names=["city"]),
         *map(fact, (facts.Error, facts.Retrieval, Feedback)),
     )
-    spool.save_dump("d1", one_call_tape(job))
+    spool.save_dump("d1", [one_call_tape(job)])
     spool.close()
     with LocalSource(store.directory) as source, duckdb.connect() as connection:
         source.bind(connection, RELATIONS)
@@ -179,8 +179,8 @@ def test_calls_link_to_the_dumps_of_their_process_that_overlap_them(store):
         dump("raw", 0, 30, source="raw"),
         dump("elsewhere", 0, 30, run_id=run_id(1, OTHER)),
     )
-    spool.save_dump("during", one_call_tape(node_id("job")))
-    spool.save_dump("raw", one_call_tape(node_id("job")))
+    spool.save_dump("during", [one_call_tape(node_id("job"))])
+    spool.save_dump("raw", [one_call_tape(node_id("job"))])
     spool.close()
     assert store.sql("SELECT tape_dump_ids FROM retained_calls") == [(["during", "around"],)]
     assert store.sql("SELECT dump_id FROM tape_dumps WHERE evidence_state <> 'expired' ORDER BY 1") == [

@@ -71,12 +71,11 @@ def test_finalizers_and_signal_handlers_may_call_project_code_at_any_moment(reco
     run = record("""
         import gc, signal, everycall
 
-        calls = 0
+        calls = []
 
         @everycall.capture
         def noted(value):
-            global calls
-            calls += 1
+            calls.append(value)
 
         class Cycle:
             def __init__(self): self.me = self
@@ -94,8 +93,9 @@ def test_finalizers_and_signal_handlers_may_call_project_code_at_any_moment(reco
         for n in range(20_000):
             job(n)
         signal.setitimer(signal.ITIMER_REAL, 0)
-        gc.collect()
-        print(calls)
+        while calls.count("finalizer") < 20_000:  # a collection may be under way on the writer's thread
+            gc.collect()
+        print(len(calls))
     """)
     [(counted,)] = run.sql(CALLS, fqn="app.noted")
     # CPython hides only what runs inside one of the recorder's own callbacks.

@@ -16,7 +16,7 @@ def fill(store):
     """A store with every kind of file, and a process that died."""
     with Writer(store) as writer:
         writer.spool.append({Function: [Function("rev", 7, "app.job", "function", "project")]}, {}, [])
-        writer.spool.save_dump("d", Tape([writer.id("a")], bytes(48)))
+        writer.spool.save_dump("d", [Tape([writer.id("a")], bytes(48))])
         writer.job("a", "one")
         writer.seal()
         writer.job("b", "two")

@@ -22,7 +22,7 @@ def erase(store, subject, wait=0):
 
 def dump(writer, dump_id, owner, run_ids):
     records = array("q", [word for place in (0, 1, 0, 1) for word in (10, 3, 1, 1, 0, place << 32 | 1 << 8 | 1)])
-    writer.spool.save_dump(dump_id, tape := Tape(run_ids, records.tobytes()))
+    writer.spool.save_dump(dump_id, [tape := Tape(run_ids, records.tobytes())])
     writer.spool.append({Dump: [Dump(dump_id, owner, "rev", "tape", "manual", None, None, 1, 2, 8, [])]}, {}, [])
     return tape
 

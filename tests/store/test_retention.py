@@ -48,8 +48,8 @@ def test_the_budget_holds_across_processes_and_successes_go_first(store):
 
 def test_dumps_go_before_content_and_content_before_structure(store):
     with Writer(store) as writer:
-        writer.spool.save_dump("old", Tape([], os.urandom(480_000)))
-        writer.spool.save_dump("new", Tape([], os.urandom(48_000)))
+        writer.spool.save_dump("old", [Tape([], os.urandom(480_000))])
+        writer.spool.save_dump("new", [Tape([], os.urandom(48_000))])
         writer.job("failed", noise(600_000), "failed")
     gc(store, max_store_size="600KiB")
     assert snapshot.take(store).dump_ids == {"new"}
@@ -171,7 +171,7 @@ def test_structure_expires_by_age_and_takes_its_dictionary_along(store, pass_tim
     with Writer(store) as writer:
         writer.spool.append({Function: [Function("rev", 7, "app.job", "function", "project")]}, {}, [])
         writer.job("old", "secret")
-        writer.spool.save_dump("d", Tape([], b""))
+        writer.spool.save_dump("d", [Tape([], b"")])
         pass_time(5 * DAY)
         writer.job("new")
     pass_time(3 * DAY)

@@ -176,7 +176,7 @@ def test_dumps_and_requests_for_them(store):
     with Writer(store) as writer:
         signals.send(str(store), signals.DUMP)
         assert [writer.spool.dump_requested(), writer.spool.dump_requested()] == [True, False]
-        writer.spool.save_dump("d", tape := Tape([writer.id("a")], bytes(48)))
+        writer.spool.save_dump("d", [tape := Tape([writer.id("a")], bytes(48))])
     assert snapshot.take(store).read_dump("d") == tape
     with Writer(store, "2") as later:
         assert not later.spool.dump_requested()

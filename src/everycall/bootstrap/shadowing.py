@@ -61,6 +61,8 @@ def _loaded(packages: set[str]) -> dict[str, ModuleType]:
 
 
 def _import_late_modules() -> None:
+    __import__("everycall.store.upkeep")
+    __import__("everycall.store.tidying")
     own_folder = os.path.dirname(os.path.dirname(__file__))
     for package in LATE_PACKAGES:
         for folder, _, files in os.walk(f"{own_folder}/{package}"):

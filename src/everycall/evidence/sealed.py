@@ -8,7 +8,7 @@ import msgspec
 import zstandard
 
 from everycall.evidence import frames
-from everycall.evidence.tape import Tape
+from everycall.evidence.tape import Tape, joined
 
 # What one damaged byte can take with it, before compression.
 NODE_BLOCK_BYTES = 256 << 10
@@ -116,18 +116,18 @@ def read_block(reader: frames.Reader, offset: int) -> dict[bytes, bytes] | None:
     return nodes
 
 
-def encode_dump(header: Header, tape: Tape) -> bytes:
-    """The records are compressed where they lie, since a copy of them would be as large as the tape."""
-    parts = msgspec.msgpack.encode(tape.run_ids), tape.records
-    return _file(header, [(frames.DOCUMENT, zstandard.compress(part, 1)) for part in parts])
+def encode_dump(header: Header, pieces: Iterable[Tape]) -> bytes:
+    """Each piece is a tape of its own, so that the whole is never in memory uncompressed."""
+    compress = zstandard.ZstdCompressor(level=1).compress
+    return _file(header, [(frames.DOCUMENT, compress(msgspec.msgpack.encode(piece))) for piece in pieces])
 
 
 def read_dump(reader: frames.Reader) -> Tape | None:
     """None if it is damaged."""
-    match [zstandard.decompress(payload) for tag, payload in reader if tag == frames.DOCUMENT]:
-        case [run_ids, records]:
-            return Tape(msgspec.msgpack.decode(run_ids), records)
-    return None
+    blocks = [payload for tag, payload in reader if tag == frames.DOCUMENT]
+    if reader.problems:
+        return None
+    return joined(msgspec.msgpack.decode(zstandard.decompress(block), type=Tape) for block in blocks)
 
 
 def _file(header: Header, blocks: list[tuple[int, bytes]]) -> bytes:

@@ -1,6 +1,7 @@
 """The content of a tape dump, and its expansion into events."""
 
 from array import array
+from collections.abc import Iterable
 from itertools import accumulate
 from typing import NamedTuple
 
@@ -32,6 +33,25 @@ class Event(NamedTuple):
     run_id: str
     event: str
     status: str | None
+
+
+def joined(pieces: Iterable[Tape]) -> Tape:
+    """One tape from several that follow each other."""
+    places: dict[str, int] = {}
+    whole = array("q")
+    at = call = 0
+    for piece in pieces:
+        words = array("q", piece.records)
+        if not words:
+            continue
+        moved = [places.setdefault(run_id, len(places)) << 32 for run_id in piece.run_ids]
+        words[5::WORDS_PER_RECORD] = array(
+            "q", [moved[kind >> 32] | kind & 0xFFFF_FFFF for kind in words[5::WORDS_PER_RECORD]]
+        )
+        words[0], at = words[0] - at, sum(words[::WORDS_PER_RECORD])
+        words[2], call = words[2] - call, sum(words[2::WORDS_PER_RECORD])
+        whole += words
+    return Tape(list(places), whole.tobytes())
 
 
 def events(tape: Tape) -> list[Event]:

@@ -80,8 +80,8 @@ class Recording:
     def _begin(self, *, dormant: bool, revision: Revision | None = None) -> None:
         session = current_session()
         session.reset()
-        tape.reset(self.settings.tape_size, self.settings.raw)
-        dumps.reset(self.settings.dump_interval, self.settings.dumps_per_hour)
+        tape.reset(self.settings.tape_size)
+        dumps.reset(self.settings.dump_interval, self.settings.dumps_per_hour, self.settings.raw)
         self._main_thread = thread_id()
         self._program_ended = self._interrupted = self.exit_is_orderly = False
         self.main = Scope("main", _program_name())

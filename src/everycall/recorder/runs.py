@@ -22,7 +22,7 @@ if TYPE_CHECKING:
     from everycall.evidence.facts import Fact, Facts
 
 # The writer is woken early at the first size, and the queue is cut back at the second.
-BUSY_BACKLOG = cython.declare(cython.Py_ssize_t, 2048)
+BUSY_BACKLOG = cython.declare(cython.Py_ssize_t, 1024)
 FULL_BACKLOG = cython.declare(cython.Py_ssize_t, 120_000)
 BUSY_BYTES = cython.declare(int64_t, 2 << 20)
 RECORDS_BETWEEN_NAPS = cython.declare(cython.int, 64)
@@ -173,12 +173,13 @@ class Session:
         """Hand over the GIL for a moment when the writer is falling behind.
 
         It would otherwise wait a whole switch interval after each system call, while the program adds thousands of
-        runs. This never waits for the writer itself, so a stuck disk costs each record a few microseconds at most.
+        runs. This never waits for the writer itself, so a stuck disk costs a record tens of microseconds at most.
         """
         behind: cython.bint = len(self.changed_records) > BUSY_BACKLOG or self.queued_bytes > 2 * BUSY_BYTES
         if behind and not self.stalled:
             self.since_nap += 1
-            if self.since_nap >= RECORDS_BETWEEN_NAPS or self.queued_bytes > 4 * BUSY_BYTES:
+            far_behind = len(self.changed_records) > 3 * BUSY_BACKLOG or self.queued_bytes > 4 * BUSY_BYTES
+            if self.since_nap >= (RECORDS_BETWEEN_NAPS // 16 if far_behind else RECORDS_BETWEEN_NAPS):
                 self.since_nap = 0
                 with cython.nogil:
                     usleep(NAP_MICROSECONDS)

@@ -2,6 +2,7 @@
 
 import os
 import time
+from collections.abc import Iterable
 from operator import attrgetter
 from typing import TYPE_CHECKING, Any
 
@@ -88,10 +89,10 @@ class Spool:
         self._content_nodes += len(nodes)
         self._content_bytes += sum(len(body) for _, body in entry.content)
 
-    def save_dump(self, dump_id: str, tape: Tape) -> None:
+    def save_dump(self, dump_id: str, pieces: Iterable[Tape]) -> None:
         now = self._now()
         header = sealed.Header([self._session], now, now, now, self._journal.sequence)
-        data = sealed.encode_dump(header, tombstones.without_runs(tape, self._denial.run_ids))
+        data = sealed.encode_dump(header, (tombstones.without_runs(piece, self._denial.run_ids) for piece in pieces))
         layout.publish(self._directory, f"{dump_id}.dump", data, self._session)
         tally.add(self._directory, len(data))
 

@@ -182,7 +182,7 @@ def _remove_events(work: Maintenance, tombstone: Tombstone, dumps: list[Item]) -
         if whole is None:
             work.discard(dump.name)
         elif not run_ids.isdisjoint(whole.run_ids):
-            data = sealed.encode_dump(dump.header, tombstones.without_runs(whole, run_ids))
+            data = sealed.encode_dump(dump.header, [tombstones.without_runs(whole, run_ids)])
             work.replace(layout.path(work.directory, dump.name), data)
             dump.size = len(data)
         dump.erasure_pass = _stamp(tombstone, "removed")

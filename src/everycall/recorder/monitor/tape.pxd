@@ -4,14 +4,20 @@ from everycall.recorder.monitor.structs cimport Call, TapeRecord
 
 cdef struct Ring:
     TapeRecord *next
-    TapeRecord *end
+    TapeRecord *stop  # the end of the stretch that `next` is in
     TapeRecord *first
-    TapeRecord *undrained  # the first record that the raw stream has yet to take
-    bint wrapped, raw
+    int64_t size, laps
 
 cdef Ring ring
 
-cdef void wrap() noexcept
+cdef class Reel:
+    cdef int64_t position, end
+    cdef list rescued
+    cdef readonly int64_t lost
+    cdef rescue(self, int64_t until)
+    cdef object cut(self, int64_t until)
+
+cdef void next_stretch() noexcept
 cdef void rename_run(uint64_t number, int64_t born, uint64_t change) noexcept
 
 cdef inline void fill(TapeRecord *record, Call *call, int event, int status, int64_t at) noexcept:
@@ -21,5 +27,5 @@ cdef inline void fill(TapeRecord *record, Call *call, int event, int status, int
 cdef inline void tape(Call *call, int event, int status, int64_t at) noexcept:
     fill(ring.next, call, event, status, at)
     ring.next += 1
-    if ring.next == ring.end:
-        wrap()
+    if ring.next == ring.stop:
+        next_stretch()

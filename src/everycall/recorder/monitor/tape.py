@@ -1,10 +1,15 @@
 # cython: binding=False
-"""The tape: a fixed ring of structural events, and copies of it in the stored form."""
+"""The tape: a fixed ring of structural events, and reels that read it a piece at a time.
+
+Saving the tape copies nothing at first, as that would stall the program and double the tape's memory. The writer
+reads the ring in place, and the program copies out only the stretches that it is about to overwrite unread.
+"""
+
+from __future__ import annotations
 
 import cython
 from cython import address, cast, p_char, sizeof
 from cython.cimports.cpython.bytearray import PyByteArray_AS_STRING, PyByteArray_FromStringAndSize
-from cython.cimports.everycall.recorder.issues import count_issue
 from cython.cimports.everycall.recorder.monitor.calls import table
 from cython.cimports.everycall.recorder.monitor.structs import (
     CALL_END,
@@ -20,112 +25,129 @@ from cython.cimports.everycall.recorder.monitor.tape import fill, ring
 from cython.cimports.everycall.recorder.runs import session
 from cython.cimports.libc.stdint import int64_t, uint64_t
 from cython.cimports.libc.stdlib import free, malloc
-from cython.cimports.libc.string import memcpy
 
+STRETCH = cython.declare(int64_t, 8192)
 FEWEST_RECORDS = 16
-MOST_RAW_BYTES = 128 << 20
+MOST_RESCUED_PIECES = cython.declare(cython.Py_ssize_t, 512)
+ENDLESS = cython.declare(int64_t, 1 << 62)
 
-raw_pieces: list[bytearray] = []
+reels = cython.declare(list, [])
 
 
-def reset(size: int, raw: bool) -> None:
-    count: cython.size_t = max(size // sizeof(TapeRecord), FEWEST_RECORDS)
+def reset(size: int) -> None:
+    ring.size, ring.laps = max(size // sizeof(TapeRecord), FEWEST_RECORDS), 0
     free(ring.first)
-    ring.first = ring.next = ring.undrained = cast(TapePointer, malloc(count * sizeof(TapeRecord)))
+    ring.first = ring.next = cast(TapePointer, malloc(ring.size * sizeof(TapeRecord)))
     if not ring.first:
         raise MemoryError
-    ring.end, ring.wrapped, ring.raw = ring.first + count, False, raw
-    raw_pieces.clear()
-
-
-def wrap() -> cython.void:
-    if ring.raw:
-        cut_raw_piece()
-    ring.next = ring.undrained = ring.first
-    ring.wrapped = True
-
-
-@cython.cfunc
-def cut_raw_piece() -> None:
-    count: cython.Py_ssize_t = ring.next - ring.undrained
-    if sum(map(len, raw_pieces)) > MOST_RAW_BYTES:
-        count_issue(None, "profiler", "raw_stream", "records_dropped", count)
-    elif count:
-        raw_pieces.append(PyByteArray_FromStringAndSize(cast(p_char, ring.undrained), count * sizeof(TapeRecord)))
-    ring.undrained = ring.next
-
-
-def take_raw_pieces() -> list[bytearray]:
-    if ring.raw:
-        cut_raw_piece()
-    pieces = raw_pieces[:]
-    raw_pieces.clear()
-    return pieces
-
-
-def rename_run(number: uint64_t, born: int64_t, change: uint64_t) -> cython.void:
-    """Node ids follow the root's name, so mend those that were taped before the run had one."""
-    record: TapePointer = ring.next
-    while record != ring.first or ring.wrapped:
-        record = (ring.end if record == ring.first else record) - 1
-        if record == ring.next or record.at < born:
-            return
-        if record.tag >> 16 == number:
-            record.node ^= change
+    ring.stop = ring.first + min(STRETCH, ring.size)
+    reels.clear()
 
 
 @cython.cfunc
 @cython.exceptval(check=False)
-def is_open(call: CallPointer) -> cython.bint:
-    return call.state not in (FREE, PLANTED, ENDING)
+def position_of(record: TapePointer) -> int64_t:
+    """Positions count every record since the start."""
+    return ring.laps * ring.size + (record - ring.first)
 
 
-def copy_ring(since: int64_t) -> tuple[bytearray, bool]:
-    """The starts of the open calls, then the ring; and whether the ring reaches back to `since`."""
-    open_calls: cython.Py_ssize_t = 0
+def next_stretch() -> cython.void:
+    if ring.next == ring.first + ring.size:
+        ring.next, ring.laps = ring.first, ring.laps + 1
+    ring.stop = ring.first + min(ring.next - ring.first + STRETCH, ring.size)
+    for reel in reels:
+        cast(Reel, reel).rescue(position_of(ring.stop) - ring.size)
+
+
+@cython.cclass
+class Reel:
+    """A reader of all that the ring holds now, after the starts of the open calls. An `endless` one never stops."""
+
+    def __init__(self, endless: cython.bint) -> None:
+        self.end = ENDLESS if endless else position_of(ring.next)
+        self.position = max(position_of(ring.next) - ring.size, 0)
+        self.rescued: list[bytearray] = [] if endless else [starts_of_open_calls()]
+        self.rescue(position_of(ring.stop) - ring.size)
+        reels.append(self)
+
+    def rescue(self, until: int64_t) -> None:
+        while self.position < min(until, self.end):
+            piece = self.cut(until)
+            if self.end != ENDLESS or len(self.rescued) < MOST_RESCUED_PIECES:
+                self.rescued.append(piece)
+            else:
+                self.lost += len(piece) // sizeof(TapeRecord)
+
+    def cut(self, until: int64_t) -> object:
+        start: int64_t = self.position % ring.size
+        count: int64_t = min(until - self.position, self.end - self.position, ring.size - start, STRETCH)
+        self.position += count
+        return PyByteArray_FromStringAndSize(cast(p_char, ring.first + start), count * sizeof(TapeRecord))
+
+    def take(self) -> bytearray | None:
+        """The next records, oldest first, or None when there are none for now."""
+        if self.rescued:
+            return self.rescued.pop(0)
+        return self.cut(position_of(ring.next)) if self.position < min(position_of(ring.next), self.end) else None
+
+    def unread(self) -> int:
+        """How many pieces, at least, `take` has to give."""
+        return len(self.rescued) + (min(position_of(ring.next), self.end) - self.position + STRETCH - 1) // STRETCH
+
+    def close(self) -> None:
+        if self in reels:
+            reels.remove(self)
+
+
+def oldest_instant() -> int | None:
+    """When the oldest record that the ring still holds was made, or None if it has lost none."""
+    return ring.next.at if ring.laps else None
+
+
+def rename_run(number: uint64_t, born: int64_t, change: uint64_t) -> cython.void:
+    """Node ids follow the root's name, so mend those that were taped before the run had one."""
+    position: int64_t = position_of(ring.next) - 1
+    while position >= max(position_of(ring.next) - ring.size, 0):
+        record: TapePointer = ring.first + position % ring.size
+        if record.at < born:
+            return
+        if record.tag >> 16 == number:
+            record.node ^= change
+        position -= 1
+
+
+@cython.cfunc
+def starts_of_open_calls() -> object:
+    records = bytearray()
+    record = cython.declare(TapeRecord)
     call: CallPointer = table.allocated
     while call:
-        open_calls += is_open(call)
+        if call.state not in (FREE, PLANTED, ENDING):
+            fill(address(record), call, CALL_START, 0, call.born)
+            records += cast(p_char, address(record))[: sizeof(TapeRecord)]
         call = call.next_allocated
-    older: cython.Py_ssize_t = ring.end - ring.next if ring.wrapped else 0
-    newer: cython.Py_ssize_t = ring.next - ring.first
-    copy = PyByteArray_FromStringAndSize(cython.NULL, (open_calls + older + newer) * sizeof(TapeRecord))
-    record: TapePointer = cast(TapePointer, PyByteArray_AS_STRING(copy))
-    call = table.allocated
-    while call:
-        if is_open(call):
-            fill(record, call, CALL_START, 0, call.born)
-            record += 1
-        call = call.next_allocated
-    memcpy(record, ring.next, older * sizeof(TapeRecord))
-    memcpy(record + older, ring.first, newer * sizeof(TapeRecord))
-    return copy, not ring.wrapped or ring.next.at <= since
+    return records
 
 
-def to_stored_form(records: bytearray, epoch: int64_t) -> tuple[list[str], int, int, int]:
-    """Rewrite records in place as `evidence.tape.Tape` has them. Return the run ids, the window and the event count."""
+def to_stored_form(records: bytearray, epoch: int64_t) -> tuple[list[str], int]:
+    """Rewrite records in place as `evidence.tape.Tape` has them. Return the run ids and the number of events."""
     first: TapePointer = cast(TapePointer, PyByteArray_AS_STRING(records))
     run_indexes: dict[int, int] = {}
     last_at: int64_t = -epoch
     last_call: uint64_t = 0
     last_run: uint64_t = 0
     run_index: uint64_t = 0
-    opens: int64_t = 0
-    closes: int64_t = first.at
     events: int64_t = 0
     position: cython.size_t
     for position in range(len(records) // sizeof(TapeRecord)):
-        record: TapePointer = address(first[position])
-        event: cython.int = record.tag & 255
+        record: TapePointer = first + position
+        ends_call: cython.bint = record.tag & 255 == CALL_END
         if record.tag >> 16 != last_run:
             last_run = record.tag >> 16
             run_index = run_indexes.setdefault(last_run, len(run_indexes))
-        if event != CALL_START and not opens:
-            opens = record.at
-        closes = max(closes, record.at)
-        events += 2 if event == CALL_END else 1
-        record.born = max(record.at - record.born, 0) if event == CALL_END else -1
+        events += 1 + ends_call
+        record.born = max(record.at - record.born, 0) if ends_call else -1
         record.at, last_at = record.at - last_at, record.at
         record.call, last_call = record.call - last_call, record.call
         record.tag = run_index << 32 | record.tag & 0xFFFF
-    return [session.run_id(number) for number in run_indexes], epoch + (opens or closes), epoch + closes, events
+    return [session.run_id(number) for number in run_indexes], events

@@ -28,7 +28,7 @@ if TYPE_CHECKING:
 
 FLUSH_SECONDS = 0.25
 EXTRA_FRAMES = 300
-UPKEEP_SECONDS = 60
+FIRST_UPKEEP_SECONDS, UPKEEP_SECONDS = 5, 60
 LONGEST_PAUSE_SECONDS = 2
 
 
@@ -70,7 +70,7 @@ class Writer:
         self._system_thread = 0
         self._pausing = self._closing = False
         self._flush_at = time.monotonic() + FLUSH_SECONDS
-        self._upkeep_at = time.monotonic() + UPKEEP_SECONDS
+        self._upkeep_at = time.monotonic() + FIRST_UPKEEP_SECONDS
 
     @property
     def revision(self) -> Revision | None:
