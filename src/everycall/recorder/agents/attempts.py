@@ -12,7 +12,7 @@ from cython.cimports.everycall.recorder.monitor.calls import begin_wait, end_wai
 from cython.cimports.everycall.recorder.monitor.clock import now, wall
 from cython.cimports.everycall.recorder.monitor.interpreter import PyThreadState_Get, running_frame
 from cython.cimports.everycall.recorder.monitor.links import caller_of
-from cython.cimports.everycall.recorder.monitor.structs import ERRORED, MODEL_REQUEST
+from cython.cimports.everycall.recorder.monitor.structs import ENDING, ERRORED, MODEL_REQUEST
 from cython.cimports.everycall.recorder.monitor.tape import tape
 from cython.cimports.everycall.recorder.retention.captured import has_room
 from cython.cimports.everycall.recorder.retention.endings import ending_of
@@ -47,7 +47,8 @@ class Attempt:
         at: int64_t = now()
         self.number, self.started_at = table.last_id, started_at or wall(at)
         self.born = self.heard_at = at + started_at - wall(at) if started_at else at
-        if origin.call and origin.call.id == self.notes.call:
+        # The tape is in the order of time, so an attempt that is reported as its call ends has no place on it.
+        if origin.call and origin.call.id == self.notes.call and origin.call.state != ENDING:
             tape(origin.call, MODEL_REQUEST, 0, at)
         unfinished.add(self)
         ledger: Ledger = ledger_of(self.notes.run)
