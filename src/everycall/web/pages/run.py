@@ -37,8 +37,8 @@ LIMIT {limit}"""
 CONTEXTS = """
 SELECT node_id, parent_node_id, fqn, edge_kind, calls_started AS calls, calls_errored AS errors,
        calls_selected AS kept, inclusive_ns, self_ns, await_ns,
-       recursion_folded OR overflow_reason IS NOT NULL AS merged
-FROM calling_contexts
+       recursion_folded OR overflow_reason IS NOT NULL AS merged, source_path || ':' || source_line AS called_at
+FROM calling_contexts LEFT JOIN call_sites USING (revision_id, call_site_id)
 WHERE run_id = :run
 ORDER BY depth, node_id"""
 ROOT_VALUES = "SELECT input, output FROM runs WHERE run_id = :run"
