@@ -3,8 +3,8 @@
     python benchmarks/model_requests.py [cpu] [conversation] [outage] [--rounds N]
 
 `cpu` installs the other tools in build/peers, which needs uv. Each runs in a process of its own, and exports to a
-sink on this machine. They take turns at short batches, each ending in a flush, and a case's figure is the mean of
-the cheapest third of its batches. What they print is in build/peer-logs.
+sink on this machine. They take turns at short batches, each ending in a flush, and a case's figure is the median of
+what its batches cost over the unrecorded batch of the same round. What they print is in build/peer-logs.
 """
 
 import argparse
@@ -19,6 +19,7 @@ import threading
 from collections import Counter
 from functools import cache
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
+from operator import sub
 from pathlib import Path
 
 import everycall
@@ -125,8 +126,8 @@ def cpu(folder: Path, rounds: int) -> None:
             for tool, process in processes.items():
                 print(messages, int(streamed), requests, file=process.stdin, flush=True)
                 taken[tool].append(float(process.stdout.readline()) / requests * 1e6)
-        base, *others = (statistics.mean(sorted(times)[: max(rounds // 3, 1)]) for times in taken.values())
-        added = [cost - base for cost in others]
+        base = statistics.median(taken["nothing"])
+        added = [statistics.median(map(sub, taken[tool], taken["nothing"])) for tool in TOOLS[1:]]
         print(f"{case:22}{base:14.0f}", *(f"{cost:13.0f}" for cost in added), f"{added[0] / min(added[1:]):12.2f}")
     for process in processes.values():
         process.communicate()
@@ -166,7 +167,7 @@ def outage(folder: Path) -> None:
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
     parser.add_argument("parts", nargs="*", default=["cpu", "conversation", "outage"])
-    parser.add_argument("--rounds", type=int, default=18)
+    parser.add_argument("--rounds", type=int, default=31)
     arguments = parser.parse_args()
     parts = {"cpu": lambda folder: cpu(folder, arguments.rounds), "conversation": conversation, "outage": outage}
     for name in arguments.parts:

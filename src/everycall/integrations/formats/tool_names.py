@@ -65,7 +65,7 @@ def _has_a_name(text: bytes) -> cython.bint:
     """Asking `in` costs more than the search, for a text as short as one event."""
     start: cython.p_const_char = text
     at: cython.Py_ssize_t
-    for at in range(len(text) - 5):
+    for at in range(len(text) - 5):  # noqa: SIM110 (a generator would not compile to a C loop)
         if memcmp(start + at, b'"name"', 6) == 0:
             return True
     return False
