@@ -79,7 +79,7 @@ class Store:
 
     def start(self, *settled, still_open=(), session=SESSION):
         """A process that stays alive until its spool is closed."""
-        spool = made_up.spool(self.directory, session)
+        spool = made_up.Spool(made_up.settings(self.directory), session, "rev")
         spool.append(_by_kind(settled), _by_kind(still_open), self._nodes)
         self._nodes = []
         return spool

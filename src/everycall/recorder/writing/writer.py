@@ -31,6 +31,12 @@ EXTRA_FRAMES = 300
 FIRST_UPKEEP_SECONDS, UPKEEP_SECONDS = 5, 60
 LONGEST_PAUSE_SECONDS = 2
 
+# A module is in `sys.modules` before it is whole, and some code takes one from there without importing it, as
+# `dataclasses` does `typing`. So what the writer needs from outside everycall is loaded before its thread starts.
+LIBRARIES = ("ast", "contextlib", "fnmatch", "hashlib", "json", "msgspec", "struct", "zstandard")
+for library in LIBRARIES:
+    __import__(library)
+
 
 def _native(name: str) -> Any:
     """gevent may have replaced it with one that makes greenlets."""
