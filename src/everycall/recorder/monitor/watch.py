@@ -66,9 +66,12 @@ def watch_for(code: CodeType) -> Watch:
 def local_in(frame: FramePointer, name: str) -> Any:
     code: Any = cast(object, untagged(cast(cython.size_t, frame.code)))
     names: tuple[str, ...] = code.co_varnames
-    if name not in names:
+    position: cython.Py_ssize_t = 0
+    while position < len(names) and cast(str, names[position]) != name:
+        position += 1
+    if position == len(names):
         return None
-    value: ObjectPointer = local_at(frame, names.index(name))
+    value: ObjectPointer = local_at(frame, position)
     if value and type(cast(object, value)) is CellType and name in code.co_cellvars:
         value = cell_content(value)
     return cast(object, value) if value else None
