@@ -155,7 +155,7 @@ def on_start(callee: p_void, arguments: Arguments, count: cython.size_t, names: 
     if note and not note & LIBRARY and not cast(Function, cast(p_void, note)).traits & LOOKED_AT:
         caller: CallPointer = nearest(frame.previous)
         slot: CallSlot = slot_of(frame)
-        if caller and caller.context == thread.context and not slot[0] and table.spare:
+        if caller and caller.context == thread.context and caller.state == RUNNING and not slot[0] and table.spare:
             known: ShortcutPointer = shortcut_for(caller, note)
             if known.parent == caller.under.serial and known.function == note and known.at == caller.frame.instruction:
                 enter_in_table(open_call(cast(ObjectPointer, note), known.node, caller, caller.context), frame, slot)

@@ -1,0 +1,40 @@
+"""Print docs/cli.md, from the commands' own help."""
+
+import argparse
+import importlib
+from collections.abc import Iterator
+from functools import partial
+
+from everycall.cli import COMMANDS
+
+FORMATTER = partial(argparse.RawDescriptionHelpFormatter, width=116)
+HEADING = """# Command line
+
+This page is generated: `python -m everycall.cli.reference > docs/cli.md`.
+
+A command that fails prints the cause and a remedy on stderr. A `RUN` may be the start of a run's id.
+"""
+
+
+def markdown() -> str:
+    summary = "".join(f"| [`{name}`](#everycall-{name}) | {text} |\n" for name, text in COMMANDS.items())
+    sections = []
+    for name in COMMANDS:
+        command = importlib.import_module(f"everycall.cli.{name}")
+        parser = argparse.ArgumentParser(f"everycall {name}", description=command.__doc__, formatter_class=FORMATTER)
+        command.configure(parser)
+        sections.append(f"\n## everycall {name}\n\n```text\n{'\n'.join(_help_of(parser))}```\n")
+    return f"{HEADING}\n| Command | Does |\n|---|---|\n{summary}{''.join(sections)}"
+
+
+def _help_of(parser: argparse.ArgumentParser) -> Iterator[str]:
+    parser.formatter_class = FORMATTER
+    yield parser.format_help()
+    for action in parser._actions:
+        if isinstance(action, argparse._SubParsersAction):
+            for subparser in action.choices.values():
+                yield from _help_of(subparser)
+
+
+if __name__ == "__main__":
+    print(markdown(), end="")

@@ -1,0 +1,87 @@
+"""The manual's examples run, its links lead somewhere, and it names everything that users can type."""
+
+import re
+import shlex
+import sys
+from pathlib import Path
+
+import pytest
+
+import everycall
+from everycall.cli import COMMANDS, reference
+
+ROOT = Path(__file__).parents[1]
+PAGES = [ROOT / "README.md", ROOT / "CONTRIBUTING.md", *sorted((ROOT / "docs").glob("*.md"))]
+PROGRAM = """
+    import everycall
+
+    @everycall.entrypoint
+    def job(email):
+        everycall.tag(tenant="acme")
+        raise ValueError(email)
+
+    job("eve")
+"""
+
+
+def blocks(page, language):
+    return re.findall(rf"```{language}\n(.*?)```", page.read_text(), re.DOTALL)
+
+
+def anchors(page):
+    headings = re.findall(r"^#+ (.*)", page.read_text(), re.MULTILINE)
+    return {re.sub(r"[^\w -]", "", heading).lower().replace(" ", "-") for heading in headings}
+
+
+@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
+def test_links_lead_somewhere_and_python_examples_parse(page):
+    prose = re.sub(r"```.*?```|`[^`\n]*`", "", page.read_text(), flags=re.DOTALL)
+    for path, anchor in re.findall(r"\]\((?!https?:)([^)#]*)#?([^)]*)\)", prose):
+        target = page.parent / path if path else page
+        assert target.exists(), path
+        assert not anchor or anchor in anchors(target), f"{path}#{anchor}"
+    for source in blocks(page, "python"):
+        compile(source, page.name, "exec")
+
+
+def test_the_readme_lists_every_page():
+    assert [page.name for page in PAGES[2:] if f"(docs/{page.name})" not in PAGES[0].read_text()] == []
+
+
+def test_every_query_in_the_manual_runs(record):
+    project = record(PROGRAM, exit_code=1)
+    # The recipes have a test of their own, which also checks that they find rows.
+    pages = [page for page in PAGES if page.name != "recipes.md"]
+    queries = [sql for page in pages for sql in blocks(page, "sql")]
+    queries += [sql for page in pages for sql in re.findall(r'everycall query "(SELECT[^"]*)"', page.read_text())]
+    assert len(queries) > 8
+    for sql in queries:
+        parameters = dict.fromkeys(re.findall(r"(?<![:\w]):([a-z_]+)", sql), "acme")
+        assert project.query(sql, **parameters).outcome["queryCompleted"], sql
+
+
+def test_the_readmes_first_commands_work(project):
+    project.write("def greet(): ...\ngreet()\n")
+    commands = re.findall(r'^everycall ((?:[^"#\n]|"[^"]*")+)', blocks(PAGES[0], "sh")[0], re.MULTILINE)
+    outputs = [project.cli(*shlex.split(command)) for command in commands if not command.startswith("playground")]
+    assert [(done.returncode, "app.greet" in done.stdout) for done in outputs] == [(0, False), (0, True), (0, True)]
+
+
+def test_the_python_api_page_runs_and_names_the_whole_api(project):
+    page = ROOT / "docs" / "python-api.md"
+    project.write(blocks(page, "python")[0])
+    assert project.call(sys.executable, "app.py").returncode == 0, project.last.stderr
+    assert project.sql("SELECT tenant, outcome, rating FROM runs JOIN feedback USING (run_id)") == [
+        ("acme", "resolved", 1)
+    ]
+    assert [name for name in everycall.__all__ if not re.search(rf"`(@|with )?{name}\b", page.read_text())] == []
+
+
+def test_the_command_line_page_has_every_command_and_flag():
+    # Each version of Python lays help out in its own way, so only the names are compared.
+    def names(text):
+        return set(re.findall(r"--[a-z][a-z-]+|## everycall \w+", re.sub(r"-\n +", "-", text)))
+
+    page = (ROOT / "docs" / "cli.md").read_text()
+    assert {f"## everycall {command}" for command in COMMANDS} <= names(page)
+    assert names(page) == names(reference.markdown()), "run: python -m everycall.cli.reference > docs/cli.md"
