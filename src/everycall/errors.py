@@ -1,7 +1,19 @@
-"""The error that users are meant to read."""
+"""The errors that users are meant to read."""
 
 
 class EverycallError(Exception):
     """A cause and a remedy in plain words. The command line prints it with no traceback."""
 
     exit_code = 2
+
+
+class UploadBacklogError(EverycallError):
+    """Raised in place of a new run when `on_full` is `fail`."""
+
+    exit_code = 75  # EX_TEMPFAIL
+
+    def __str__(self) -> str:
+        return (
+            "Evidence that is not uploaded yet fills max_store_size, so new runs cannot be recorded. "
+            "Bring the server back, or raise max_store_size."
+        )

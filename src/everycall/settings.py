@@ -72,6 +72,25 @@ def level(value: object) -> str:
     return name
 
 
+def reaction(value: object) -> str:
+    if (name := str(value).strip().lower()) not in ("continue", "fail", "abort"):
+        raise ValueError("continue, fail or abort")
+    return name
+
+
+def address(value: object) -> str:
+    scheme, _, rest = (text := str(value).strip().rstrip("/")).partition("://")
+    if scheme not in ("http", "https") or not rest or any(mark in rest for mark in "@?# "):
+        raise ValueError("an address such as https://everycall.example.com, with no password in it")
+    return text
+
+
+def secret(value: object) -> str:
+    if not isinstance(value, str) or not (text := value.strip()).isascii() or not text.isprintable():
+        raise ValueError("one line of ASCII text")
+    return text
+
+
 def label(value: object) -> str:
     # A float is refused because version 1.10 would read as 1.1.
     if type(value) is not int and not isinstance(value, str):
@@ -144,7 +163,12 @@ DEFINITIONS: dict[str, tuple[Callable[[object], object], object, str]] = {
     "keep_success_ratio": (ratio, 1.0, "the share of ordinary successful runs that keep their content"),
     "feedback_window": (duration, "3d", "how long every run keeps its content before thinning"),
     "keep_content_by_tenant": (durations, {}, "keep_content for single tenants"),
-    "upload_url": (label, None, "the server that sealed files are uploaded to"),
+    "upload_url": (address, None, "the server that sealed files are uploaded to"),
+    "token": (secret, None, "the token for uploads, and for --from URL"),
+    "on_full": (reaction, "continue", "what follows when files that are not uploaded yet fill the budget"),
+    "database_url": (secret, None, "a server's PostgreSQL"),
+    "storage_url": (secret, None, "a server's S3 bucket"),
+    "clickhouse_url": (secret, None, "a server's ClickHouse"),
     "service": (label, None, "a name for this service"),
     "outcome_version": (label, None, "a version for the meaning of outcomes"),
 }
@@ -177,6 +201,11 @@ class Settings:
     feedback_window: float
     keep_content_by_tenant: dict[str, float]
     upload_url: str | None
+    token: str | None
+    on_full: str
+    database_url: str | None
+    storage_url: str | None
+    clickhouse_url: str | None
     service: str | None
     outcome_version: str | None
 
@@ -203,7 +232,31 @@ def load(**overrides: object) -> Settings:
     for name, value in overrides.items():
         if value is not None or name not in DEFINITIONS:
             values[name] = parse_setting(name, value, f"{name} in everycall.start()")
-    return Settings(values | {"root": root, "store": os.path.abspath(str(values["store"]))})
+    store = os.path.abspath(str(values["store"]))
+    if values["upload_url"] and not _can_write(store):
+        store = _temporary_store(store)
+    return Settings(values | {"root": root, "store": store})
+
+
+def _can_write(folder: str) -> bool:
+    while not os.path.exists(folder):
+        folder = os.path.dirname(folder)
+    return os.path.isdir(folder) and os.access(folder, os.W_OK | os.X_OK)
+
+
+def _temporary_store(wanted: str) -> str:
+    """Where uploads wait when the project's folder is read-only: the same private folder for all of its processes."""
+    from zlib import crc32
+
+    name = f"everycall-{os.geteuid()}-{crc32(os.fsencode(wanted)):08x}"
+    store = os.path.join(os.path.abspath(os.environ.get("TMPDIR") or "/tmp"), name)
+    try:
+        os.makedirs(store, 0o700, exist_ok=True)
+        status = os.lstat(store)
+    except OSError:
+        return wanted
+    # Another user may have made it first.
+    return store if status.st_uid == os.geteuid() and not status.st_mode & 0o077 else wanted
 
 
 def parse_setting(name: str, value: object, source: str, spell: Callable[[str], str] = str) -> object:
@@ -213,7 +266,8 @@ def parse_setting(name: str, value: object, source: str, spell: Callable[[str], 
     try:
         return DEFINITIONS[name][0](value)
     except ValueError as expected:
-        raise SettingsError(f"{source} is {value!r}. Give {expected}.") from None
+        shown = "not valid" if DEFINITIONS[name][0] in (secret, address) else repr(value)
+        raise SettingsError(f"{source} is {shown}. Give {expected}.") from None
 
 
 def suggest(name: str, known: Iterable[str], spell: Callable[[str], str]) -> str:

@@ -10,7 +10,7 @@ from typing import Any
 
 import msgspec
 
-from everycall.evidence import columns, frames, layout, sealed, tally
+from everycall.evidence import columns, frames, layout, outbox, sealed, tally
 from everycall.evidence.facts import TABLES, Fact, Facts, Issue, Run
 from everycall.evidence.transpose import rows_where
 
@@ -25,6 +25,7 @@ class Start(msgspec.Struct, array_like=True):
     generation_at: int  # when the process's current content generation began
     started_at: int
     signals_heeded: int  # how much of the store's signal file the process had acted on
+    uploading: bool = False  # whoever seals it owes the files to the server
 
 
 class Entry(msgspec.Struct, array_like=True):
@@ -146,8 +147,12 @@ class Journal:
         for name, data in self._sealed_files(also, checkpoint):
             layout.publish(directory, name, data, self.session)
             sizes[layout.path(directory, name).rpartition("/")[0]] = len(data)
+            if self.start.uploading:
+                outbox.add(directory, self.session, self.sequence, name, data)
         for folder in sizes:
             layout.sync(folder)
+        if sizes and self.start.uploading:
+            layout.sync(outbox.path(directory))
         tally.add(directory, sum(sizes.values()))
         layout.remove(layout.path(directory, self.name))
 

@@ -5,6 +5,7 @@ import os
 LIVE, SEGMENTS, PACKS, DICTIONARY, DUMPS = "live", "segments", "packs", "dictionary", "dumps"
 ERASURES, EXPORTS, STAGING, TRASH, INDEX = "erasures", "exports", "staging", "trash", "index"
 LEDGER, SIGNALS, TALLY, SCHEDULE, INVENTORY = "ledger", "signals", "tally", "schedule", "inventory"
+OUTBOX, UPLOAD_LOCK = "outbox", "upload.lock"
 UPKEEP_LOCK, READERS_LOCK = "upkeep.lock", "readers.lock"
 _ALWAYS = (UPKEEP_LOCK, READERS_LOCK, SEGMENTS, PACKS, DICTIONARY, DUMPS, LIVE)
 

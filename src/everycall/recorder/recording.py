@@ -16,7 +16,8 @@ from everycall.recorder.retention import captured, dumps, endings, failures, pol
 from everycall.recorder.runs import current_session
 from everycall.recorder.scopes import Scope
 from everycall.recorder.writing import collect, pending
-from everycall.recorder.writing.writer import Writer, thread_id
+from everycall.recorder.writing.threads import thread_id
+from everycall.recorder.writing.writer import Writer
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -107,6 +108,8 @@ class Recording:
         self.main.run.parent_id, self.main.run.tags = parent[0], parent[1] or None
 
     def open_block(self, name: str) -> Scope | None:
+        if (refusal := current_session().refusal) is not None:
+            raise refusal
         try:
             return Scope("entrypoint", name)
         except Exception as error:

@@ -64,6 +64,7 @@ cdef class Session:
     cdef public object wake_writer, shed
     cdef bint writer_woken
     cdef public bint stalled  # the store is refusing writes
+    cdef public object refusal  # the class of the error that is raised in place of a new run, or None
     cdef int since_nap
     cpdef str run_id(self, uint64_t number)
     cdef backlog_grew(self)

@@ -6,7 +6,7 @@ from collections.abc import Iterable
 from operator import attrgetter
 from typing import TYPE_CHECKING, Any
 
-from everycall.evidence import columns, frames, layout, locks, sealed, signals, tally, tombstones
+from everycall.evidence import columns, frames, layout, locks, outbox, sealed, signals, tally, tombstones
 from everycall.evidence.facts import DICTIONARY, Fact, Facts, Feedback, Revision, Run
 from everycall.evidence.journal import Entry, Journal, OpenFacts, Start
 from everycall.evidence.tape import Tape
@@ -35,20 +35,21 @@ _generation_of = attrgetter("generation")
 class Spool:
     """`generation` changes only in `tick`. Nodes appended after that must not rely on any appended before.
 
-    When `uploading`, it seals every second, and each segment ends with a checkpoint of the open facts.
+    With an `upload_url`, it seals every second while `server_answers`, and each segment ends with a checkpoint of the open facts.
     """
 
-    def __init__(self, settings: "Settings", session_id: str, revision_id: str, *, uploading: bool = False) -> None:
+    def __init__(self, settings: "Settings", session_id: str, revision_id: str) -> None:
         self._directory = settings.store
         self._session = session_id
         self._revision = revision_id
-        self._uploading = uploading
+        self._uploading = settings.upload_url is not None
         self._budget = settings.max_store_size
         # Upkeep cannot touch a journal or the current generation, so neither lasts long beside what expires.
         ages = [settings.keep_content, settings.keep_structure, *settings.keep_content_by_tenant.values()]
         quarters = [max(SECOND, int(age * SECOND / 4)) for age in ages if age is not None]
         self._generation_age = min([GENERATION_AGE, *quarters])
-        self._journal_age = min(JOURNAL_AGE_WHEN_UPLOADING if uploading else JOURNAL_AGE, self._generation_age)
+        self._journal_age = min(JOURNAL_AGE, self._generation_age)
+        self.server_answers = self._uploading
 
         self._clock = self._retry_at = 0
         self._generation_starts: list[int] = []
@@ -95,12 +96,14 @@ class Spool:
         data = sealed.encode_dump(header, (tombstones.without_runs(piece, self._denial.run_ids) for piece in pieces))
         layout.publish(self._directory, f"{dump_id}.dump", data, self._session)
         tally.add(self._directory, len(data))
+        if self._uploading:
+            outbox.add(self._directory, self._session, self._journal.sequence, f"{dump_id}.dump", data)
 
-    def tick(self) -> bool:
+    def tick(self, *, at_once: bool = False) -> bool:
         """Seal the journal if that is due, and say whether it was sealed. What the disk refuses is tried again."""
         now = self._now()
         try:
-            return not self._forsaken and now >= self._retry_at and self._tick(now)
+            return not self._forsaken and now >= self._retry_at and self._tick(now, at_once)
         except OSError:
             self._retry_at = now + RETRY_AFTER
             return False
@@ -155,7 +158,8 @@ class Spool:
             lock.release()
             raise
         self._lock = lock
-        self._known = KnownIds(self._directory, self._revision)
+        # That the store has a dictionary does not mean that the server does.
+        self._known = KnownIds(self._directory, self._revision, from_store=not self._uploading)
 
     def _reattach(self) -> None:
         """Carry on after the store was deleted, or the program closed our descriptors."""
@@ -209,7 +213,7 @@ class Spool:
         since = self._generation_starts[oldest]
         return Entry(self._now(), since, _batch(settled), _batch(open), holds_feedback=Feedback in settled)
 
-    def _tick(self, now: int) -> bool:
+    def _tick(self, now: int, at_once: bool) -> bool:
         if not self._journal.is_usable():
             self._reattach()
         self._read_signals()
@@ -218,7 +222,7 @@ class Spool:
             self._open = OpenFacts(self._denial.allowed(self._open.facts()))
         if self._generation_is_over(now):
             self._start_generation()
-        if self._journal_is_over(now):
+        if self._journal_is_over(now, at_once):
             previous, self._journal = self._journal, self._begin_journal(self._journal.sequence + 1)
             previous.close()
             self._unsealed.append(previous.name)
@@ -232,17 +236,18 @@ class Spool:
         share = self._budget // max(2, len(layout.journal_names(self._directory)))
         self._journal_bytes = max(SMALLEST_SHARE, min(JOURNAL_BYTES, share // 32))
         self._generation_bytes = max(SMALLEST_SHARE, min(GENERATION_BYTES, share // 4))
-        start = Start(self._revision, self._generation_starts[-1], self._now(), self._signals_read)
+        start = Start(self._revision, self._generation_starts[-1], self._now(), self._signals_read, self._uploading)
         return JournalFile(self._directory, self._session, sequence, start, self._entry({}, self._open.facts()))
 
-    def _journal_is_over(self, now: int) -> bool:
+    def _journal_is_over(self, now: int, at_once: bool) -> bool:
         journal = self._journal
         grown = journal.size - journal.starting_size
+        age = (0 if at_once else JOURNAL_AGE_WHEN_UPLOADING) if self.server_answers else self._journal_age
         return (
             journal.start.generation_at != self._generation_starts[-1]
             # The next journal repeats the open facts, so a large set of them has to be outgrown first.
             or grown >= max(self._journal_bytes, journal.starting_size)
-            or (grown > 0 and now - journal.start.started_at >= self._journal_age)
+            or (grown > 0 and now - journal.start.started_at >= age)
         )
 
     def _generation_is_over(self, now: int) -> bool:

@@ -21,7 +21,9 @@ _READER_GRACE_SECONDS = 15
 
 
 def sealed_bytes(work: Maintenance) -> int:
-    return sum(item.size for item in work.inventory.items.values()) + derived.size(work.directory)
+    """What is owed to a server counts, and cannot be given up, so the local copies make room for it."""
+    own = sum(item.size for item in work.inventory.items.values())
+    return own + derived.size(work.directory) + work.owed_bytes
 
 
 def enforce(work: Maintenance, max_store_size: int) -> None:

@@ -5,7 +5,7 @@ import time
 from collections.abc import Iterable
 from contextlib import suppress
 
-from everycall.evidence import documents, frames, layout, locks, tally
+from everycall.evidence import documents, frames, layout, locks, outbox, tally
 from everycall.evidence.journal import Journal, Start, read_start
 from everycall.store import ledger
 from everycall.store.files import Files
@@ -52,6 +52,7 @@ class Maintenance:
         self._pause_at, self._stop_at = pause_at, stop_at
         self._staged: list[Item] = []
         self.accounted_for: set[str] = set()
+        self.owed_bytes = 0
         self._surveyed = False
 
     def __enter__(self) -> "Maintenance":
@@ -117,6 +118,7 @@ class Maintenance:
     def survey(self) -> None:
         """Bring `inventory` and `journals` up to date. The inventory leaves out what came from those journals."""
         tally.clear(self.directory)
+        self.owed_bytes = outbox.size(self.directory)
         # A file seen before the journals is of a process that has a journal, or has written its last segment.
         self.accounted_for = {
             *layout.names(self.directory, layout.PACKS),

@@ -178,6 +178,8 @@ def start_slowly(code: ObjectPointer, note: cython.size_t, thread: ThreadState) 
         elif note:
             place_call(cast(Function, cast(p_void, note)), frame)
     except BaseException as error:
+        if type(error) is session.refusal:
+            raise
         report(error)
     finally:
         thread.py_recursion_remaining -= HEADROOM
@@ -196,6 +198,8 @@ def place_call(function: Function, frame: FramePointer) -> None:
     is_root: cython.bint = function.traits & ENTRYPOINT and (run is session.main or run.status != "running")
     node: NodePointer
     if is_root:
+        if session.refusal is not None:
+            raise session.refusal
         node = open_run("entrypoint", function, run).root
     else:
         node = child_of(parent, function, site, CALL_EDGE if caller else SPAWN_EDGE)

@@ -11,13 +11,14 @@ _ID_FIELDS = {table: table.KEY[-1] for table in DICTIONARY}
 
 
 class KnownIds:
-    def __init__(self, directory: str, revision_id: str) -> None:
+    def __init__(self, directory: str, revision_id: str, *, from_store: bool) -> None:
         self._ids: dict[type[Fact], set[object]] = {table: set() for table in _ID_FIELDS}
         self._batches: list[bytes] = []
         self._room = _MOST_BYTES
         # Upkeep drops a dictionary that no run and no journal needs. Our journal exists by now, so only an upkeep
         # that is under way could do so behind our back, and then nothing is taken as known.
-        if os.path.exists(file := f"{directory}/{layout.UPKEEP_LOCK}") and (lock := locks.acquire(file, shared=True)):
+        file = f"{directory}/{layout.UPKEEP_LOCK}"
+        if from_store and os.path.exists(file) and (lock := locks.acquire(file, shared=True)):
             with lock:
                 for name in layout.names(directory, layout.DICTIONARY):
                     if name.startswith(f"{revision_id}."):

@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING
 
 from msgspec.structs import replace
 
-from everycall.errors import EverycallError
+from everycall.errors import EverycallError, UploadBacklogError
 from everycall.evidence import facts
 from everycall.recorder import faults
 from everycall.recorder.encoder import Encoder
@@ -21,6 +21,7 @@ from everycall.recorder.runs import Batch, current_session
 from everycall.recorder.spool import Spool
 from everycall.recorder.writing import collect
 from everycall.recorder.writing.dictionary import Dictionary
+from everycall.recorder.writing.uploader import Uploader
 from everycall.version import VERSION
 
 if TYPE_CHECKING:
@@ -60,6 +61,8 @@ class Flusher:
         self._generation = 0
         self.spool: Spool | None = None
         self.is_up_to_date = False
+        self.uploader = None if settings.upload_url is None else Uploader(settings, self._session.id)
+        self._backlogged = False
 
     def flush(self, *, exact: bool, closing: bool) -> bool:
         """Write what changed, and say whether a file was sealed. An `exact` flush is one that somebody waits for."""
@@ -67,17 +70,37 @@ class Flusher:
             spool = self.spool or self._open_spool()
             if spool.dump_requested():
                 dumps.dump_on_request(self._session.main)
+            has_room = self.uploader is None or self._make_room(self.uploader, spool, closing)
             try:
-                self._write(spool, exact, closing)
+                if has_room:
+                    self._write(spool, exact, closing)
             finally:
-                sealed = not closing and spool.tick()
+                sealed = not closing and spool.tick(at_once=exact)
         except (OSError, EverycallError) as error:
             self._store_failed(error)
             sealed = self.is_up_to_date = False
         else:
-            self.is_up_to_date = True
+            self.is_up_to_date = has_room
         self._session.stalled = not self.is_up_to_date
         return sealed
+
+    def _make_room(self, uploader: Uploader, spool: Spool, closing: bool) -> bool:
+        """Whether to write. While what is owed fills the budget, new runs wait in memory, and then are dropped."""
+        spool.server_answers = not uploader.is_failing
+        was, self._backlogged = self._backlogged, uploader.is_full()
+        on_full = self._settings.on_full
+        self._session.refusal = UploadBacklogError if self._backlogged and on_full == "fail" else None
+        if not self._backlogged:
+            return True
+        collect.shed(0 if closing or not was else BACKLOG_WHEN_STALLED)
+        if not was:
+            count_issue(None, "uploader", "backlog", f"budget_full_{on_full}")
+            faults.warn("backlog", f"{UploadBacklogError()} on_full is {on_full}.")
+            if on_full == "abort" and not closing:
+                self._write(spool, True, True)
+                spool.close()
+                os._exit(UploadBacklogError.exit_code)
+        return closing or not was
 
     def _open_spool(self) -> Spool:
         self.spool = Spool(self._settings, self._session.id, self.revision.revision_id)

@@ -1,0 +1,75 @@
+"""Keeping erased runs out of sight: from the moment of an erasure, and whenever their facts arrive afterwards."""
+
+from collections.abc import Collection, Mapping
+from itertools import batched
+from typing import Any
+
+from sqlalchemy import Connection, select, update
+
+from everycall.evidence import columns
+from everycall.evidence.facts import Feedback
+from everycall.hosted import contents
+from everycall.hosted.contents import Contents
+from everycall.hosted.database import Database
+from everycall.hosted.tables import erased_runs, erasures, sessions
+from everycall.store.erasure import tagged
+
+SESSION_DIGITS = 16
+IDS_PER_STATEMENT = 10_000
+
+
+def erased_among(connection: Connection, project_id: int, run_ids: Collection[str]) -> set[str]:
+    own = select(erased_runs.c.run_id).where(erased_runs.c.project_id == project_id)
+    return {
+        run_id
+        for some in batched(run_ids, IDS_PER_STATEMENT)
+        for run_id in connection.scalars(own.where(erased_runs.c.run_id.in_(some)))
+    }
+
+
+def deny(database: Database, connection: Connection, project_id: int, run_ids: set[str], raters: set[str]) -> None:
+    """Hide the runs and have their traces scrubbed. `raters` are the sessions that hold feedback for them.
+
+    The caller holds the projection lock.
+    """
+    if not run_ids:
+        return
+    rows = [{"project_id": project_id, "run_id": run_id, "in_warehouse": True} for run_id in sorted(run_ids)]
+    connection.execute(database.insert(erased_runs).on_conflict_do_nothing(), rows)
+    own = sessions.c.project_id == project_id
+    for some in batched(sorted(raters.union(run_id[-SESSION_DIGITS:] for run_id in run_ids)), IDS_PER_STATEMENT):
+        affected = own, sessions.c.session.in_(some)
+        more = {"erasure_version": sessions.c.erasure_version + 1, "marks": sessions.c.marks + 1, "renew_at": None}
+        connection.execute(update(sessions).where(*affected).values(more))
+        still_open = select(sessions.c.session, sessions.c.checkpoint).where(sessions.c.checkpoint.is_not(None))
+        for session, checkpoint in connection.execute(still_open.where(*affected)).all():
+            left = columns.drop_runs(columns.decode([contents.unpack_checkpoint(checkpoint)]), run_ids)
+            this = update(sessions).where(own, sessions.c.session == session)
+            connection.execute(this.values(checkpoint=contents.pack_checkpoint(left)))
+
+
+def refuse_erased(database: Database, connection: Connection, project_id: int, read: Mapping[Any, Contents]) -> None:
+    """Drop, in place, the facts of erased runs. Runs of an erased tenant or subject that were on their way are too."""
+    past = connection.execute(select(erasures).where(erasures.c.project_id == project_id)).all()
+    if not past:
+        return
+    parts = [(file, facts) for file, found in read.items() for facts in (found.settled, found.checkpoint) if facts]
+    named = {run_id for _, facts in parts for run_id in run_ids_in(facts)}
+    erased = erased_among(connection, project_id, named)
+    tags: dict[str, dict[bytes, int]] = {"tenant": {}, "subject": {}}
+    for erasure in sorted(past, key=lambda erasure: erasure.requested_at):
+        if erasure.tag is not None:
+            tags[erasure.by][erasure.tag] = erasure.requested_at
+    late = {run_id for _, facts in parts for by in tags for run_id in tagged(facts, by, tags[by])} - erased
+    deny(database, connection, project_id, late, set())
+    erased |= late
+    holders = {file.session: Feedback in facts for file, facts in parts if not erased.isdisjoint(run_ids_in(facts))}
+    for session in sorted(holders):
+        this = update(sessions).where(sessions.c.project_id == project_id, sessions.c.session == session)
+        connection.execute(this.values(marks=sessions.c.marks + 1))
+    for _, facts in parts:
+        columns.drop_runs(facts, erased)
+
+
+def run_ids_in(facts: columns.Columns) -> set[str]:
+    return {run_id for fields in facts.values() for run_id in fields.get("run_id", ()) if run_id is not None}

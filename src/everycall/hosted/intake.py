@@ -1,0 +1,93 @@
+"""Accepting an upload: verify it, store its files, record them, and only then give the receipt."""
+
+import time
+from hashlib import sha256
+from typing import Any
+
+import msgspec
+import zstandard
+from sqlalchemy import case, select
+
+from everycall.evidence import frames, outbox, sealed
+from everycall.hosted.objects import Key
+from everycall.hosted.services import Refused, Services
+from everycall.hosted.tables import files, sessions
+from everycall.upload.messages import Chunk, Receipt, Upload
+
+LARGEST_DECOMPRESSED = 256 << 20
+# A process that is silent for this long reads as gone, until it is heard again.
+SILENCE_SECONDS = 90
+_COMPRESSED = (frames.FACTS, frames.CHECKPOINT, frames.NODES, frames.DOCUMENT)
+_LARGEST_NUMBER = 2**63 - 1
+
+
+def accept(services: Services, project_id: int, upload: Upload) -> Receipt:
+    """A file is known by its name, and the first of a name counts: a journal that is sealed again says the same."""
+    database = services.database
+    described = {chunk.name: _describe(project_id, upload.session, chunk) for chunk in upload.chunks}
+    known = database.rows(select(files.c.name).where(files.c.project_id == project_id, files.c.name.in_(described)))
+    fresh = {chunk.name: chunk for chunk in upload.chunks}
+    for (name,) in known:
+        del fresh[name]
+    put = services.objects.put
+    list(services.transfers.map(lambda new: put(Key(project_id, new.name, new.sha256), new.data), fresh.values()))
+    now = time.time_ns()
+    heard = database.insert(sessions).values(project_id=project_id, session=upload.session)
+    alive_until = now + SILENCE_SECONDS * 10**9 if upload.alive else 0
+    heard = heard.values(alive_until=alive_until, generation_at=upload.generation_at)
+    generation = sessions.c.generation_at
+    newest = case((generation > upload.generation_at, generation), else_=heard.excluded.generation_at)
+    with database.write() as connection:
+        session = connection.execute(
+            heard.on_conflict_do_update(
+                sessions.primary_key, set_={"alive_until": alive_until, "generation_at": newest}
+            ).returning(generation, sessions.c.renew_at)
+        ).one()
+        if fresh:
+            rows = [described[name] | {"accepted_at": now} for name in fresh]
+            connection.execute(database.insert(files).on_conflict_do_nothing(), rows)
+    renew = session.renew_at is not None and session.generation_at <= session.renew_at
+    return Receipt({chunk.name: chunk.sha256 for chunk in upload.chunks}, renew)
+
+
+def problem_in(data: bytes) -> str | None:
+    """Why a file must not be opened, if so."""
+    try:
+        reader = frames.Reader(data)
+        sizes = [zstandard.frame_content_size(payload) for tag, payload in reader if tag in _COMPRESSED]
+        header = sealed.read_header(reader)
+    except frames.StoreError:
+        return "it is of a newer format than this server reads"
+    except (zstandard.ZstdError, msgspec.DecodeError):
+        return "it is not a sealed file"
+    if reader.problems or header is None:
+        return reader.problems[0] if reader.problems else "it has no header"
+    if not (0 <= header.first_at <= _LARGEST_NUMBER and 0 <= header.last_at <= _LARGEST_NUMBER):
+        return "its times are out of range"
+    if min(sizes, default=0) < 0 or sum(sizes) > LARGEST_DECOMPRESSED:
+        return f"it decompresses to more than {LARGEST_DECOMPRESSED >> 20} MiB"
+    return None
+
+
+def _describe(project_id: int, session: str, chunk: Chunk) -> dict[str, Any]:
+    owed = outbox.parse(chunk.name)
+    if owed is None or owed.session != session or owed.sequence > _LARGEST_NUMBER:
+        raise Refused(400, f"{chunk.name!a} is not the name of a file of that process.", "Send it with everycall.")
+    if sha256(chunk.data).hexdigest() != chunk.sha256:
+        raise Refused(400, f"{chunk.name} changed on its way.", "Send it again.")
+    # A file that was damaged before it was sent will never be better, and refusing it would hold up the rest.
+    reason = problem_in(chunk.data)
+    header = None if reason else sealed.read_header(frames.Reader(chunk.data))
+    return {
+        "project_id": project_id,
+        "name": chunk.name,
+        "session": session,
+        "sequence": owed.sequence,
+        "kind": owed.kind,
+        "sha256": chunk.sha256,
+        "size": len(chunk.data),
+        "first_at": header.first_at if header else 0,
+        "last_at": header.last_at if header else 0,
+        "state": "dead" if reason else "pending",
+        "reason": reason,
+    }

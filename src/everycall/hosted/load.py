@@ -1,0 +1,46 @@
+"""What gives way under load. Accepted evidence never does: first projection slows, then new work is turned away."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+
+from everycall.hosted.services import Refused
+
+MOST_UPLOADS = 16
+MOST_BACKLOG_BYTES = 1 << 30
+RUNNING_QUERIES = 4
+MOST_QUERIES = 16
+RETRY_AFTER_SECONDS = 2
+_PAUSE_SECONDS = 0.5
+
+
+class Load:
+    """Only the event loop's thread changes the counts."""
+
+    def __init__(self) -> None:
+        self.backlog_bytes = 0
+        self._under_way = {"uploads": 0, "queries": 0}
+
+    def projection_pause(self) -> float:
+        return _PAUSE_SECONDS if self._under_way["uploads"] > MOST_UPLOADS // 2 else 0
+
+    @contextmanager
+    def upload(self) -> Iterator[None]:
+        if self.backlog_bytes > MOST_BACKLOG_BYTES:
+            raise Refused(429, "The server is behind with the files that it has.", "Try again shortly.")
+        with self._one_of("uploads", MOST_UPLOADS):
+            yield
+
+    @contextmanager
+    def query(self) -> Iterator[None]:
+        with self._one_of("queries", MOST_QUERIES):
+            yield
+
+    @contextmanager
+    def _one_of(self, kind: str, most: int) -> Iterator[None]:
+        if self._under_way[kind] >= most:
+            raise Refused(429, f"The server has too many {kind} under way.", "Try again shortly.")
+        self._under_way[kind] += 1
+        try:
+            yield
+        finally:
+            self._under_way[kind] -= 1

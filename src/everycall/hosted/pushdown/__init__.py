@@ -1,0 +1,96 @@
+"""The part of a query that ClickHouse does: choosing fields, filtering, and rolling rows up.
+
+A user's SQL is never sent there, and never rewritten: DuckDB runs all of it, over facts that are fewer than the
+stored ones and give the same answer. Whatever is not understood here simply leaves more facts.
+"""
+
+import re
+from collections import defaultdict
+from collections.abc import Collection, Iterator
+from typing import NamedTuple
+
+import duckdb
+from sqlglot import exp
+
+from everycall.catalog import RELATIONS, Relation, supplied
+from everycall.catalog.source import SUPPLIED_FROM
+from everycall.evidence import facts
+from everycall.evidence.facts import DICTIONARY, Fact, Feedback
+from everycall.hosted.pushdown.filters import Filter, filters_on
+from everycall.hosted.pushdown.rollups import rollup_of
+from everycall.hosted.pushdown.scans import Scan
+
+_PLAIN_SOURCE = re.compile(r"\$([A-Z]\w+)( AS \w+)?")
+# A lookup that is joined by run reads nothing of other runs.
+_BY_RUN = re.compile(r"\.(id|of_run) = run_id\b")
+# The fields from which `catalog.source` works out prices and finds dumps.
+_FOR_SUPPLY = ("provider", "model", "started_at", "dump_id", "run_id", "revision_id")
+
+
+class Use(NamedTuple):
+    """One place where a relation reads a table of facts."""
+
+    table: type[Fact]
+    words: Collection[str]
+    same_run: bool  # whether a row of the relation rests on its own run's facts only
+
+
+def plan(
+    connection: duckdb.DuckDBPyConnection,
+    names: list[str],
+    columns: Collection[str] | None,
+    query: exp.Expr | None,
+    *,
+    erasing: bool,
+) -> dict[type[Fact], Scan]:
+    """What to read of each table. While `erasing`, DuckDB must see each row's run."""
+    words: dict[type[Fact], set[str]] = defaultdict(set)
+    conditions: dict[type[Fact], list[list[Filter]]] = defaultdict(list)
+    whole: dict[type[Fact], tuple[Relation, exp.Table]] = {}
+    for name in names:
+        relation = RELATIONS[name]
+        uses, main = list(_uses(relation, columns)), _main_table(relation)
+        for place in [each for each in query.find_all(exp.Table) if each.name == name] if query else [None]:
+            found = filters_on(place, relation, main, connection) if place else []
+            for use in uses:
+                words[use.table].update(use.words, ["run_id"] * erasing)
+                alone = use.table is main and sum(other.table is main for other in uses) == 1
+                conditions[use.table].append(found if alone else [each for each in found if each.pins and use.same_run])
+                if alone and place:
+                    whole[use.table] = relation, place
+    scans = {}
+    for table, alternatives in conditions.items():
+        # Only the first of a key counts there, so no row and no field can be left out beforehand.
+        if table in DICTIONARY or table is Feedback:
+            scans[table] = Scan(table, table.__struct_fields__, [])
+            continue
+        scan = scans[table] = Scan(table, words[table], alternatives if "run_id" in table.__struct_fields__ else [])
+        if len(alternatives) == 1 and table in whole and not erasing and "run_id" in table.__struct_fields__:
+            relation, place = whole[table]
+            scan.rollup = rollup_of(place, relation, table, alternatives[0])
+    return scans
+
+
+def _main_table(relation: Relation) -> type[Fact] | None:
+    """The table of which each fact makes one row of the relation, if there is such a table."""
+    match = _PLAIN_SOURCE.fullmatch(relation.source)
+    return getattr(facts, match[1], None) if match and "GROUP BY" not in relation.rest else None
+
+
+def _uses(relation: Relation, columns: Collection[str] | None, same_run: bool = True) -> Iterator[Use]:
+    references: list[tuple[str, Collection[str]]] = []
+
+    def note(name: str, words: Collection[str]) -> str:
+        references.append((name, words))
+        return ""
+
+    relation.select(note, columns)
+    across_runs = " ".join(join for join in relation.lookups.values() if not _BY_RUN.search(join))
+    for name, words in references:
+        within = same_run and not re.search(rf"\${name}\b", across_runs)
+        if name in RELATIONS:
+            yield from _uses(RELATIONS[name], words, within)
+        elif hasattr(facts, name):
+            yield Use(getattr(facts, name), words, within)
+        else:
+            yield from (Use(table, _FOR_SUPPLY, False) for table in SUPPLIED_FROM.get(getattr(supplied, name), ()))

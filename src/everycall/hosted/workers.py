@@ -1,0 +1,123 @@
+"""A server's background threads: one projects, and one erases, expires and tidies."""
+
+import logging
+import threading
+import time
+from collections.abc import Callable
+
+from sqlalchemy import delete, select
+
+from everycall.evidence.facts import DICTIONARY, TABLES
+from everycall.hosted import erasure, metrics, retention
+from everycall.hosted.load import Load
+from everycall.hosted.projector import Projector, Superseded
+from everycall.hosted.services import OUTAGES, Services, report_outage
+from everycall.hosted.tables import projects, void_batches
+from everycall.hosted.warehouse import among
+
+# Each batch makes a part in several tables, and ClickHouse has to merge them.
+BETWEEN_BATCHES_SECONDS = 0.2
+IDLE_SECONDS = 1
+LONGEST_ROUND_SECONDS = 600
+LATE_FACTS_SECONDS = 10
+# By then no insert of a batch that was given up can still be under way.
+VOID_SECONDS = 3600
+_STOP_SECONDS = 5
+
+
+class Workers:
+    def __init__(self, services: Services, load: Load) -> None:
+        self.files_arrived = threading.Event()
+        self.erasure_begun = threading.Event()
+        self._services, self._load = services, load
+        self._projector = Projector(services)
+        self._stopping = threading.Event()
+        self._tables_made = False
+        self._late_facts_at = self._void_at = 0.0
+        self._expiry_at: dict[int, float] = {}
+        self._threads = [
+            threading.Thread(target=self._repeat, args=(name, work, event), name=name, daemon=True)
+            for name, work, event in (
+                ("projecting", self._project, self.files_arrived),
+                ("housekeeping", self._keep_house, self.erasure_begun),
+            )
+        ]
+
+    def start(self) -> None:
+        for thread in self._threads:
+            thread.start()
+
+    def stop(self) -> bool:
+        """Whether they ended in time. Work that is cut short is done again by the next server."""
+        for event in (self._stopping, self.files_arrived, self.erasure_begun):
+            event.set()
+        for thread in self._threads:
+            thread.join(_STOP_SECONDS)
+        return not any(thread.is_alive() for thread in self._threads)
+
+    def _repeat(self, name: str, work: Callable[[], bool], wake: threading.Event) -> None:
+        while not self._stopping.is_set():
+            wake.clear()
+            started = time.monotonic()
+            if not _attempt(name, work):
+                wake.wait(IDLE_SECONDS)
+            self._stopping.wait(started + BETWEEN_BATCHES_SECONDS - time.monotonic())
+
+    def _project(self) -> bool:
+        self._load.backlog_bytes = metrics.measure_backlog(self._services.database).bytes
+        self._stopping.wait(self._load.projection_pause())
+        if not self._tables_made:
+            self._services.warehouse.create()
+            self._tables_made = True
+        identity = self._projector.identity()
+        # One batch of each in turn, and one project's trouble is its own.
+        due = self._projector.due(identity)
+        return sum(_attempt("projecting", self._projector.step, project_id, identity) for project_id in due) > 0
+
+    def _keep_house(self) -> bool:
+        services, now = self._services, time.monotonic()
+        if not self._tables_made:
+            return False
+        also_late = now >= self._late_facts_at
+        erasing = erasure.unfinished(services, also_late=also_late)
+        for project in services.database.rows(select(projects)):
+            expiring = project.keep_content_ns is not None and now >= self._expiry_at.get(project.id, 0)
+            if not expiring and project.id not in erasing:
+                continue
+            with services.database.lock("housekeeping", project.id, wait=False) as locked:
+                if locked and project.id in erasing:
+                    _attempt("erasing", erasure.finish, services, project.id)
+                if locked and expiring:
+                    _attempt("expiring content", retention.expire, services, project.id, project.keep_content_ns)
+                    self._expiry_at[project.id] = now + min(project.keep_content_ns / 16e9, LONGEST_ROUND_SECONDS)
+        if also_late:
+            self._late_facts_at = time.monotonic() + LATE_FACTS_SECONDS
+        if now >= self._void_at:
+            self._delete_void_batches()
+            self._void_at = now + LONGEST_ROUND_SECONDS
+        return False
+
+    def _delete_void_batches(self) -> None:
+        database = self._services.database
+        old = void_batches.c.claimed_at < time.time_ns() - VOID_SECONDS * 10**9
+        # Only a later commit proves that a batch will never be finished.
+        passed = select(void_batches).join(projects).where(old, void_batches.c.batch < projects.c.committed)
+        rows = database.rows(passed)
+        for project_id in {row.project_id for row in rows}:
+            numbers = [row.batch for row in rows if row.project_id == project_id]
+            for table in TABLES:
+                if table not in DICTIONARY:
+                    self._services.warehouse.delete(table, project_id, f"_batch {among(numbers)}")
+            own = void_batches.c.project_id == project_id, void_batches.c.batch.in_(numbers)
+            database.execute(delete(void_batches).where(*own))
+
+
+def _attempt(name: str, work: Callable[..., bool | None], *arguments: object) -> bool:
+    """What fails is tried again in the next round."""
+    try:
+        return bool(work(*arguments))
+    except (*OUTAGES, Superseded) as error:
+        report_outage(name, error)
+    except Exception:
+        logging.getLogger("everycall").exception("failed while %s", name)
+    return False

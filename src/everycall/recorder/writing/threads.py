@@ -1,0 +1,44 @@
+"""Bare threads, which `threading.enumerate()` does not show and nothing joins at exit."""
+
+from __future__ import annotations
+
+import _thread
+import os
+import sys
+import time
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from typing import Any
+
+
+def _native(name: str) -> Any:
+    """gevent may have replaced it with one that makes greenlets."""
+    monkey = sys.modules.get("gevent.monkey")
+    return getattr(_thread, name) if monkey is None else monkey.get_original("_thread", name)
+
+
+start_thread, allocate_lock, thread_id = map(_native, ("start_new_thread", "allocate_lock", "get_ident"))
+
+
+class Signal:
+    """A lock used as a one-shot event, which is safe to set from a finalizer or a signal handler."""
+
+    def __init__(self) -> None:
+        self._lock = allocate_lock()
+        self._lock.acquire()
+
+    def set(self) -> None:
+        try:  # noqa: SIM105 (contextlib is slow to import)
+            self._lock.release()
+        except RuntimeError:
+            pass
+
+    def wait(self, seconds: float) -> bool:
+        return bool(self._lock.acquire(timeout=max(seconds, 0)))
+
+
+def wait_until_gone(system_thread: int, deadline: float) -> None:
+    """The system counts a thread for a moment after its last line."""
+    while os.path.exists(f"/proc/self/task/{system_thread}") and time.monotonic() < deadline:
+        os.sched_yield()
