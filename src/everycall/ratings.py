@@ -9,8 +9,10 @@ from everycall.errors import EverycallError
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
+    from everycall.recorder.agents.feedback import Rating
     from everycall.settings import Settings
 
+UPLOAD_SECONDS = 2
 RUN_ID_LENGTH = 32
 HEX_DIGITS = frozenset("0123456789abcdef")
 
@@ -53,7 +55,7 @@ def whole_run_id(run_id: object, store: str) -> str:
         return find_run(session, text)
 
 
-def add(settings: Settings, run_id: str, rating: float, comment: str | None, name: str, identifier: object) -> None:
+def checked(run_id: str, rating: float, comment: str | None, name: str, identifier: object) -> Rating:
     from everycall.recorder.agents import feedback as writing
 
     if isinstance(rating, bool) or not hasattr(type(rating), "__float__") or not -1 <= float(rating) <= 1:
@@ -63,7 +65,27 @@ def add(settings: Settings, run_id: str, rating: float, comment: str | None, nam
     if not isinstance(name, str) or not name:
         raise FeedbackError(f"Feedback's name is text, such as 'user' or an evaluation's name, not {name!a}.")
     identifier = f"f{os.urandom(12).hex()}" if identifier in (None, "") else str(identifier)
-    given = writing.Rating(identifier, run_id, str.__str__(name), float(rating), comment and str.__str__(comment))
+    return writing.Rating(identifier, run_id, str.__str__(name), float(rating), comment and str.__str__(comment))
+
+
+def post(url: str, run_id: str, rating: float, comment: str | None, name: str, identifier: str | None) -> None:
+    """Rate a run on a server."""
+    import msgspec
+
+    from everycall.sql.remote import connect
+    from everycall.upload.messages import FeedbackRequest
+
+    given = checked(run_id, rating, comment, name, identifier)
+    request = FeedbackRequest(
+        run_id, given.rating, comment and comment.encode(errors="replace").decode(), name, given.id
+    )
+    connect(url).post("/v1/feedback", msgspec.json.encode(request))
+
+
+def add(settings: Settings, run_id: str, rating: float, comment: str | None, name: str, identifier: object) -> None:
+    from everycall.recorder.agents import feedback as writing
+
+    given = checked(run_id, rating, comment, name, identifier)
     if api.active() is not None:
         writing.queue(given)
         return
@@ -73,3 +95,16 @@ def add(settings: Settings, run_id: str, rating: float, comment: str | None, nam
         raise FeedbackError(
             f"Cannot write to the store {settings.store}: {error.strerror}. To use another, set EVERYCALL_STORE."
         ) from None
+    if settings.upload_url is not None:
+        _upload_owed(settings.store, settings.upload_url, settings.token)
+
+
+def _upload_owed(store: str, url: str, token: str | None) -> None:
+    """What does not go now goes with the next process that records, or with `everycall upload`."""
+    from contextlib import suppress
+
+    from everycall.upload.client import Client, ServerError
+    from everycall.upload.shipping import Shipper
+
+    with suppress(ServerError, OSError):
+        Shipper(store, Client(url, token, UPLOAD_SECONDS)).ship_all(also_of_live=False)

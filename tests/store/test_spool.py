@@ -204,7 +204,7 @@ def test_a_sealed_file_is_read_from_its_bytes_alone(store):
     writer = Writer(store)
     writer.spool.close()
     writer.session = made_up.session_id("2")
-    writer.spool = type(writer.spool)(settings(store, upload_url="http://127.0.0.1"), writer.session, "rev")
+    writer.spool = type(writer.spool)(made_up.settings(store, upload_url="http://127.0.0.1"), writer.session, "rev")
     with writer:
         writer.job("done")
         writer.job("open", noise(100), "running")

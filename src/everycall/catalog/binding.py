@@ -12,7 +12,7 @@ from everycall.store.columnar import RowType, literal
 
 # Any process may write these, so one key can be stored twice. The earliest counts.
 _FIRST_BY: dict[RowType, str] = {facts.Revision: "first_seen_at", facts.Feedback: "received_at"}
-_CAN_BE_ABANDONED = (facts.Run, facts.Call, facts.Thread, facts.ModelRequest)
+CAN_BE_ABANDONED = (facts.Run, facts.Call, facts.Thread, facts.ModelRequest)
 
 # Bisects for the bucket that holds the wanted rank, and gives its middle. `[x FOR name IN [y]][1]` names y.
 _DURATION_QUANTILE = f"""
@@ -82,7 +82,7 @@ class Binding:
                 return f'"distinct {name}"'
             if row_type in _FIRST_BY:
                 return f"({_first_of_each_key(row_type, rows)})"
-            if row_type.VALUES or row_type in (facts.Process, *_CAN_BE_ABANDONED):
+            if row_type.VALUES or row_type in (facts.Process, *CAN_BE_ABANDONED):
                 return self._after_deaths(row_type, rows)
         return rows
 
@@ -91,7 +91,7 @@ class Binding:
         session = "session_id" if fact is facts.Process else session_of("run_id")
         alive = f"list_contains([{self._live}], {session})" if self._live else "false"
         changes = [(f"{role}_state", "pending", "lost") for role in fact.VALUES]
-        if fact in _CAN_BE_ABANDONED:
+        if fact in CAN_BE_ABANDONED:
             changes.append(("status", "running", "abandoned"))
         replaced = ", ".join(
             f"CASE WHEN {name} = '{was}' AND NOT {alive} THEN '{now}' ELSE {name} END AS {name}"

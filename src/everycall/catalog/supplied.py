@@ -16,6 +16,16 @@ class Damage(msgspec.Struct):
     found_at: int
 
 
+class DeadLetter(msgspec.Struct):
+    """A file that a server accepted and cannot project."""
+
+    name: str
+    session: str
+    size: int
+    accepted_at: int
+    reason: str
+
+
 class StoreFile(msgspec.Struct):
     name: str
     tier: str

@@ -22,6 +22,9 @@ COMMANDS = {
     "export": "write traces, an evaluation set or metrics for another tool",
     "skill": "print or install the skill file for coding agents",
     "mcp": "serve the record to a coding agent over MCP",
+    "upload": "send what the store still owes to the server",
+    "serve": "take uploads, and serve SQL and the pages to a team",
+    "admin": "manage a server's projects and tokens",
 }
 INTERRUPTED = 128 + signal.SIGINT
 

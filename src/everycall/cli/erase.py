@@ -9,14 +9,25 @@ examples:
 """
 
 import argparse
+import os
+import signal
 import sys
 import time
 from datetime import UTC, datetime
+from typing import Any
+
+import msgspec
 
 from everycall.cli import store_option
 from everycall.cli.look import counted, moment
-from everycall.evidence import tombstones
+from everycall.cli.runs import add_source
+from everycall.evidence import outbox, tombstones
+from everycall.sql.remote import connect
 from everycall.store import erasure, exports, maintenance, snapshot
+from everycall.store.location import is_server
+from everycall.upload.messages import EraseRequest, ErasureStatus
+
+SERVER_PATIENCE_SECONDS = 120
 
 
 def configure(parser: argparse.ArgumentParser) -> None:
@@ -25,16 +36,25 @@ def configure(parser: argparse.ArgumentParser) -> None:
     which.add_argument("--subject", type=_not_blank, help="every run that was ever tagged with this subject")
     which.add_argument("--where", type=_not_blank, metavar="SQL", help="the rows of `runs` that meet this condition")
     parser.add_argument("--yes", action="store_true", help="do not ask first")
-    store_option.add(parser)
+    add_source(parser)
 
 
 def main(arguments: argparse.Namespace) -> int:
+    if is_server(arguments.source):
+        return _erase_on_server(arguments)
     with store_option.opened(arguments) as directory:
         selection, complete = _select(directory, arguments)
-        print(f"This erases {counted(len(selection.run_ids), 'run')}, with feedback, dump events and unshared values.")
-        _say_what_is_out_of_reach(directory, selection, complete)
-        if not arguments.yes and not _confirmed():
-            print("Nothing was erased. Add --yes to go ahead.")
+        copies = [
+            (each.exported_at, each.kind, f"to {each.destination!r}")
+            for each in exports.holding(directory, selection.run_ids)
+        ]
+        _describe(len(selection.run_ids), selection.untagged_runs, selection.by, complete, copies)
+        if os.path.isdir(outbox.path(directory)):
+            complete &= not (owed := len(outbox.listing(directory)))
+            print(
+                f"Out of reach: what was uploaded, and {counted(owed, 'file')} still to be. Erase with --from URL too."
+            )
+        if not _confirmed(arguments):
             return 1
         with maintenance.exclusive(directory) as work:
             erasure.begin(work, selection)
@@ -47,10 +67,7 @@ def main(arguments: argparse.Namespace) -> int:
             "The erasure finishes by itself once it has, or with `everycall gc`."
         )
         return 1
-    print(
-        f"Erased {counted(record.runs, 'run')} and verified that nothing of them is left. Record: {record.erasure_id}"
-    )
-    return 0 if complete else 1
+    return _done(record.runs, record.erasure_id, complete)
 
 
 def _select(directory: str, arguments: argparse.Namespace) -> tuple[erasure.Selection, bool]:
@@ -66,23 +83,56 @@ def _select(directory: str, arguments: argparse.Namespace) -> tuple[erasure.Sele
     return erasure.Selection("condition", [], run_ids, 0, time.time_ns()), result.outcome["resultState"] == "complete"
 
 
-def _say_what_is_out_of_reach(directory: str, selection: erasure.Selection, complete: bool) -> None:
-    if selection.untagged_runs:
-        print(f"Out of reach: {counted(selection.untagged_runs, 'run')} with no {selection.by} tag.")
+def _erase_on_server(arguments: argparse.Namespace) -> int:
+    signal.signal(signal.SIGPIPE, signal.SIG_IGN)
+    client = connect(arguments.source)
+    by: Any = "condition" if arguments.where else "subject" if arguments.tenant is None else "tenant"
+    value = os.fsencode(arguments.where or getattr(arguments, by)).decode(errors="backslashreplace")
+
+    def ask(confirmed: bool) -> ErasureStatus:
+        reply = client.post("/v1/erasures", msgspec.json.encode(EraseRequest(by, value, confirmed)))
+        return msgspec.json.decode(reply, type=ErasureStatus)
+
+    status = ask(False)
+    copies = [(at, kind, f"by the token {token_id!r}") for at, kind, token_id in status.exports]
+    _describe(status.runs, status.untagged_runs, by, status.complete, copies)
+    if not _confirmed(arguments):
+        return 1
+    status = ask(True)
+    deadline = time.monotonic() + SERVER_PATIENCE_SECONDS
+    while not msgspec.json.decode(client.post(f"/v1/erasures/{status.erasure_id}", b""))["finished"]:
+        if time.monotonic() > deadline:
+            print(f"The runs are hidden, and the server goes on removing them. Record: {status.erasure_id}")
+            return 1
+        time.sleep(0.25)
+    return _done(status.runs, str(status.erasure_id), status.complete)
+
+
+def _describe(runs: int, untagged: int, by: str, complete: bool, copies: list[tuple[int, str, str]]) -> None:
+    print(f"This erases {counted(runs, 'run')}, with feedback, dump events and unshared values.")
+    if untagged:
+        print(f"Out of reach: {counted(untagged, 'run')} with no {by} tag.")
     if not complete:
         print("Out of reach: runs that could not be examined, because a file is damaged or a value is unavailable.")
-    for export in exports.holding(directory, selection.run_ids):
-        when = moment(datetime.fromtimestamp(export.exported_at / 1e9, UTC))
-        print(f"Out of reach: the {export.kind} export of {when} UTC to {export.destination!r} holds some of them.")
+    for exported_at, kind, whereabouts in copies:
+        when = moment(datetime.fromtimestamp(exported_at / 1e9, UTC))
+        print(f"Out of reach: the {kind} export of {when} UTC {whereabouts} holds some of them.")
 
 
-def _confirmed() -> bool:
-    if not sys.stdin.isatty():
-        return False
+def _confirmed(arguments: argparse.Namespace) -> bool:
     try:
-        return input("Erase them? This cannot be undone. [y/N] ").strip().lower() in ("y", "yes")
+        question = "Erase them? This cannot be undone. [y/N] "
+        if arguments.yes or (sys.stdin.isatty() and input(question).strip().lower() in ("y", "yes")):
+            return True
     except EOFError:
-        return False
+        pass
+    print("Nothing was erased. Add --yes to go ahead.")
+    return False
+
+
+def _done(runs: int, erasure_id: str, complete: bool) -> int:
+    print(f"Erased {counted(runs, 'run')} and verified that nothing of them is left. Record: {erasure_id}")
+    return 0 if complete else 1
 
 
 def _not_blank(text: str) -> str:

@@ -38,7 +38,6 @@ from everycall.export.evals import Examples
 from everycall.export.otlp import json_lines
 from everycall.export.otlp.spans import Traces
 from everycall.export.selection import Period
-from everycall.store.location import locate
 
 type Send = Callable[[Piece], None]
 
@@ -114,7 +113,7 @@ def _otlp(arguments: argparse.Namespace, session: AuditedSession, progress: Prog
             pieces, send, name = traces.pieces(protobuf), endpoint.send, endpoint.name
         else:
             pieces, (send, name) = traces.pieces(json_lines), opened.enter_context(_output(arguments.output, progress))
-        count = deliver(pieces, _showing(send, progress), locate(arguments.source), "otlp", name)
+        count = deliver(pieces, _showing(send, progress), arguments.source, "otlp", name)
     text = f"Exported {counted(count, 'span')} of {counted(traces.runs, 'run')} to {name}, "
     text += f"{'with' if arguments.content else 'without'} content. It is lossy: only kept calls are spans."
     if traces.running:
@@ -130,7 +129,7 @@ def _otlp(arguments: argparse.Namespace, session: AuditedSession, progress: Prog
 def _evals(arguments: argparse.Namespace, session: AuditedSession, progress: Progress) -> Summary:
     examples = Examples(session, _read_sql(arguments.sql), dict(arguments.param), arguments.comments)
     with _output(arguments.output, progress) as (send, name):
-        count = deliver(examples.pieces(), _showing(send, progress), locate(arguments.source), "evals", name)
+        count = deliver(examples.pieces(), _showing(send, progress), arguments.source, "evals", name)
     noun = examples.kind.replace("_", " ")
     text = f"Exported {counted(count, noun)} to {name}."
     if examples.unavailable:

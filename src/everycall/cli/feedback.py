@@ -9,9 +9,11 @@ examples:
 import argparse
 
 from everycall import ratings
+from everycall.cli.runs import add_source
 from everycall.settings import load
 from everycall.sql import Session
 from everycall.sql.run_ids import find_run
+from everycall.store.location import is_server, locate
 
 
 def configure(parser: argparse.ArgumentParser) -> None:
@@ -20,12 +22,18 @@ def configure(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("--comment", metavar="TEXT")
     parser.add_argument("--name", default="user", help="who rates, such as an evaluation (default: %(default)s)")
     parser.add_argument("--id", help="of several with one id, only the first counts")
+    add_source(parser)
 
 
 def main(arguments: argparse.Namespace) -> int:
-    settings = load()
-    with Session(settings.store) as session:
+    remote = is_server(arguments.source)
+    store = arguments.source if remote else locate(arguments.source)
+    with Session(store) as session:
         run_id = find_run(session, arguments.run)
-    ratings.add(settings, run_id, arguments.rating, arguments.comment, arguments.name, arguments.id)
+    given = run_id, arguments.rating, arguments.comment, arguments.name, arguments.id
+    if remote:
+        ratings.post(store, *given)
+    else:
+        ratings.add(load(store=store), *given)
     print(f"Rated run {run_id}.")
     return 0

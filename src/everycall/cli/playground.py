@@ -8,10 +8,8 @@ examples:
 """
 
 import argparse
-import errno
 import secrets
 import signal
-import socket
 import sys
 import tempfile
 import threading
@@ -23,12 +21,13 @@ import uvicorn
 from starlette.requests import Request
 
 from everycall import ratings, settings
+from everycall.cli import listening
 from everycall.errors import EverycallError
 from everycall.sql import QueryError, Session, query
-from everycall.store.location import locate
+from everycall.store.location import is_server, locate
 from everycall.web import LoopbackGuard, create_app
 
-HOST = "127.0.0.1"
+HOST = listening.LOOPBACK
 USUAL_PORT = 4747
 # A query travels in the address, so that it is a link.
 LARGEST_HEADERS = 1 << 20
@@ -36,12 +35,16 @@ LARGEST_HEADERS = 1 << 20
 
 def configure(parser: argparse.ArgumentParser) -> None:
     add = parser.add_argument
-    add("--port", type=_port, metavar="N", help=f"the port to listen on (default: {USUAL_PORT}, or a free one)")
+    add(
+        "--port", type=listening.port, metavar="N", help=f"the port to listen on (default: {USUAL_PORT}, or a free one)"
+    )
     add("--from", dest="source", metavar="DIR", help="the store to read (default: this project's)")
     add("--no-browser", action="store_true", help="only print the address")
 
 
 def main(arguments: argparse.Namespace) -> int:
+    if is_server(arguments.source):
+        raise EverycallError(f"A server has these pages itself. Open {arguments.source} and sign in with your token.")
     store = locate(arguments.source)
     if arguments.source and not Path(store).is_dir():
         raise EverycallError(f"There is no store at {store}. Give --from a store's folder, or its project's.")
@@ -66,7 +69,11 @@ def main(arguments: argparse.Namespace) -> int:
     signal.signal(signal.SIGPIPE, signal.SIG_IGN)
     # uvicorn raises the signal again once it has stopped, and the private folder must still be removed.
     signal.signal(signal.SIGTERM, lambda number, _: sys.exit(128 + number))
-    with _listen(arguments.port) as listener, tempfile.TemporaryDirectory(prefix="everycall-playground-") as private:
+    port = USUAL_PORT if arguments.port is None else arguments.port
+    with (
+        listening.listen(HOST, port, or_any=arguments.port is None) as listener,
+        tempfile.TemporaryDirectory(prefix="everycall-playground-") as private,
+    ):
         # The first query of a large store indexes it, which shows its progress here and would only stall a page.
         with suppress(QueryError):
             query("SELECT count(*) FROM runs", source=store)
@@ -76,22 +83,6 @@ def main(arguments: argparse.Namespace) -> int:
             _open_browser(address, Path(private))
         uvicorn.Server(config).run([listener])
     return 0
-
-
-def _port(text: str) -> int:
-    if not text.isdecimal() or int(text) > 65535:
-        raise argparse.ArgumentTypeError(f"{text!r} is not a port, which is a number up to 65535")
-    return int(text)
-
-
-def _listen(port: int | None) -> socket.socket:
-    try:
-        return socket.create_server((HOST, USUAL_PORT if port is None else port))
-    except OSError as error:
-        if port is None and error.errno == errno.EADDRINUSE:
-            return _listen(0)
-        reason = "it is in use" if error.errno == errno.EADDRINUSE else error.strerror
-        raise EverycallError(f"Cannot listen on port {port}: {reason}. Choose another with --port.") from None
 
 
 def _open_browser(address: str, private: Path) -> None:

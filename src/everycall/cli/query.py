@@ -31,7 +31,7 @@ def configure(parser: argparse.ArgumentParser) -> None:
     add("--format", choices=FORMATS, default="table")
     add("--schema", action="store_true", help="describe the tables and their columns")
     add("--table", metavar="NAME", help="with --schema: only this table")
-    add("--from", dest="source", metavar="DIR", help="the store to read (default: this project's)")
+    add("--from", dest="source", metavar="DIR|URL", help="the store or server to read (default: this project's)")
     add("--explain", action="store_true", help="show how the query would run, and read no value")
     add("--max-rows", type=_row_count, metavar="N", help="stop after N rows, with exit code 3 if there are more")
     add("--max-wall", type=_seconds, metavar="SECONDS", help="stop after this long, with exit code 3")

@@ -24,7 +24,9 @@ def configure(parser: argparse.ArgumentParser) -> None:
 
 
 def add_source(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument("--from", dest="source", metavar="DIR", help="the store to read (default: this project's)")
+    parser.add_argument(
+        "--from", dest="source", metavar="DIR|URL", help="the store or server to read (default: this project's)"
+    )
 
 
 def positive(text: str) -> int:

@@ -2,7 +2,7 @@
 
 import secrets
 import time
-from collections.abc import Collection
+from collections.abc import Collection, Sequence
 from hashlib import sha256
 from typing import Any, NamedTuple
 
@@ -41,6 +41,19 @@ def find_project(database: Database, name: str) -> Row[Any]:
     for project in database.rows(select(projects).where(projects.c.name == name)):
         return project
     raise EverycallError(f"There is no project named {name!r}. `everycall admin projects` lists them.")
+
+
+def all_projects(database: Database) -> Sequence[Row[Any]]:
+    return database.rows(select(projects.c.name, projects.c.keep_content_ns).order_by(projects.c.name))
+
+
+def tokens_of(database: Database, project_id: int) -> Sequence[Row[Any]]:
+    return database.rows(select(tokens).where(tokens.c.project_id == project_id).order_by(tokens.c.created_at))
+
+
+def log_of(database: Database, project_id: int, last: int) -> Sequence[Row[Any]]:
+    newest = select(audit).where(audit.c.project_id == project_id).order_by(audit.c.id.desc()).limit(last)
+    return database.rows(newest)[::-1]
 
 
 def issue_token(database: Database, project_id: int, scopes: Collection[str], label: str) -> str:

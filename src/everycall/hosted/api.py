@@ -1,7 +1,7 @@
 """The HTTP interface. A request's token alone says which project it is about."""
 
 import asyncio
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from contextlib import ExitStack
 from typing import Annotated, Any
 
@@ -22,9 +22,10 @@ from everycall.hosted.services import OUTAGES, Refused, Services, report_outage
 from everycall.hosted.source import LONGEST_QUERY_SECONDS, HostedSource
 from everycall.hosted.workers import Workers
 from everycall.sql import Answer, QueryError, wire
+from everycall.sql.execution import Execution
 from everycall.sql.execution import Request as Query
 from everycall.upload.client import Refusal
-from everycall.upload.messages import LARGEST_UPLOAD, EraseRequest, FeedbackRequest, Upload
+from everycall.upload.messages import LARGEST_UPLOAD, EraseRequest, ExportNote, FeedbackRequest, Upload
 
 LARGEST_QUERY = 4 << 20
 LARGEST_FEEDBACK = 256 << 10
@@ -67,6 +68,13 @@ def create_app(services: Services, load: Load, workers: Workers) -> FastAPI:
         workers.files_arrived.set()
         return {"accepted": True}
 
+    @app.post("/v1/exports")
+    async def export(request: Request, grant: Annotated[Grant, granted]) -> dict[str, bool]:
+        grant.require("structure")
+        sent = _decode(msgspec.json.decode, await read_body(request, LARGEST_QUERY), ExportNote)
+        await run_in_threadpool(erasure.note_export, services, grant, sent)
+        return {"accepted": True}
+
     @app.post("/v1/erasures")
     async def erase(request: Request, grant: Annotated[Grant, granted]) -> Response:
         grant.require("admin")
@@ -97,9 +105,11 @@ def create_app(services: Services, load: Load, workers: Workers) -> FastAPI:
 class _AnswerResponse(StreamingResponse):
     """Lines of rows and then the outcome, without which a reader knows that the answer was cut off."""
 
-    def __init__(self, query: Query, open_source: Callable[[], HostedSource], load: Load, turns: asyncio.Semaphore) -> None:
+    def __init__(
+        self, query: Query, open_source: Callable[[], HostedSource], load: Load, turns: asyncio.Semaphore
+    ) -> None:
         self._opened = ExitStack()
-        self._answer = Answer(query, lambda: self._open(open_source))
+        self._answer = Answer(Execution(query, lambda: self._open(open_source)), query.max_wall)
         self._lines = wire.answer_lines(self._answer)
         self._load, self._turns = load, turns
         super().__init__(self._lines, media_type="application/jsonl")
@@ -137,7 +147,9 @@ def _decode[T](decode: Callable[..., Any], body: bytes, shape: type[T]) -> T:
     try:
         decoded: T = decode(body, type=shape)
     except (ValueError, RecursionError) as error:
-        raise Refused(400, f"The request is malformed: {str(error)[:200]!a}.", "docs/hosting.md has its form.") from None
+        raise Refused(
+            400, f"The request is malformed: {str(error)[:200]!a}.", "docs/hosting.md has its form."
+        ) from None
     return decoded
 
 
@@ -149,11 +161,8 @@ def _health(services: Services) -> Response:
         backlog = metrics.measure_backlog(services.database)
         report["lag"] = {"seconds": backlog.lag_seconds, "bytes": backlog.bytes, "deadLetters": backlog.dead_letters}
 
-    def checks() -> Iterator[tuple[str, Callable[[], object]]]:
-        yield from (("database", database), ("storage", services.objects.check))
-        yield "clickhouse", services.warehouse.identity
-
-    for name, check in checks():
+    checks = {"database": database, "storage": services.objects.check, "clickhouse": services.warehouse.identity}
+    for name, check in checks.items():
         try:
             check()
             report[name] = "up"
@@ -181,4 +190,6 @@ def _refuse(_: Request, error: Exception) -> Response:
         error = _unavailable()
     metrics.REFUSALS.labels(error.status).inc()
     headers = {"Retry-After": str(RETRY_AFTER_SECONDS)} if error.status in (429, 503) else {}
-    return Response(msgspec.json.encode(Refusal(error.message, error.remedy)), error.status, headers, "application/json")
+    return Response(
+        msgspec.json.encode(Refusal(error.message, error.remedy)), error.status, headers, "application/json"
+    )

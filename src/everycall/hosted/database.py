@@ -72,6 +72,14 @@ class Database:
         with self._engine.begin() as connection:
             yield bool(connection.scalar(select(take(key)))) or wait
 
+    def forget_deleted(self) -> None:
+        """Have the space of replaced rows overwritten or reused, as far as the engine offers that."""
+        engine = self._engine.execution_options(
+            **({"bare": True} if self._embedded else {"isolation_level": "AUTOCOMMIT"})
+        )
+        with engine.connect() as connection:
+            connection.exec_driver_sql("PRAGMA wal_checkpoint(TRUNCATE)" if self._embedded else "VACUUM sessions")
+
     def close(self) -> None:
         self._engine.dispose()
 
@@ -105,7 +113,8 @@ def _sqlite(folder: Path) -> sqlalchemy.Engine:
     @event.listens_for(engine, "begin")
     def begin(connection: Connection) -> None:
         # A transaction that starts as a read cannot wait for the write lock.
-        reads_only = connection.get_execution_options().get("reads_only")
-        connection.exec_driver_sql("BEGIN" if reads_only else "BEGIN IMMEDIATE")
+        options = connection.get_execution_options()
+        if not options.get("bare"):
+            connection.exec_driver_sql("BEGIN" if options.get("reads_only") else "BEGIN IMMEDIATE")
 
     return engine

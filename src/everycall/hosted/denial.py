@@ -7,7 +7,7 @@ from typing import Any
 from sqlalchemy import Connection, select, update
 
 from everycall.evidence import columns
-from everycall.evidence.facts import Feedback
+from everycall.evidence.tombstones import DIGEST_BYTES
 from everycall.hosted import contents
 from everycall.hosted.contents import Contents
 from everycall.hosted.database import Database
@@ -58,12 +58,12 @@ def refuse_erased(database: Database, connection: Connection, project_id: int, r
     erased = erased_among(connection, project_id, named)
     tags: dict[str, dict[bytes, int]] = {"tenant": {}, "subject": {}}
     for erasure in sorted(past, key=lambda erasure: erasure.requested_at):
-        if erasure.tag is not None:
-            tags[erasure.by][erasure.tag] = erasure.requested_at
+        for digest in batched(erasure.tags, DIGEST_BYTES):
+            tags[erasure.by][bytes(digest)] = erasure.requested_at
     late = {run_id for _, facts in parts for by in tags for run_id in tagged(facts, by, tags[by])} - erased
     deny(database, connection, project_id, late, set())
     erased |= late
-    holders = {file.session: Feedback in facts for file, facts in parts if not erased.isdisjoint(run_ids_in(facts))}
+    holders = {file.session for file, facts in parts if not erased.isdisjoint(run_ids_in(facts))}
     for session in sorted(holders):
         this = update(sessions).where(sessions.c.project_id == project_id, sessions.c.session == session)
         connection.execute(this.values(marks=sessions.c.marks + 1))

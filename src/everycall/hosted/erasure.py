@@ -17,10 +17,11 @@ from everycall.hosted.access import Grant
 from everycall.hosted.services import Refused, Services
 from everycall.hosted.snapshot import Snapshot
 from everycall.hosted.source import HostedSource
-from everycall.hosted.tables import erased_runs, erasures, sessions
-from everycall.hosted.warehouse import RUN_TABLES, among, literal
+from everycall.hosted.tables import erased_runs, erasures, exports, sessions
+from everycall.hosted.warehouse import RUN_TABLES, among
 from everycall.sql import Session
-from everycall.upload.messages import EraseRequest, ErasureStatus
+from everycall.store.erasure import stored_forms
+from everycall.upload.messages import EraseRequest, ErasureStatus, ExportNote
 
 _OLD_PARTS_PATIENCE_SECONDS = 60
 
@@ -39,7 +40,7 @@ def begin(services: Services, grant: Grant, request: EraseRequest) -> ErasureSta
             complete = result.outcome["resultState"] == "complete" and not snapshot.is_behind
         else:
             (run_ids, untagged), complete = _tagged(snapshot, request.by, request.value), not snapshot.damage
-        status = ErasureStatus(len(run_ids), untagged, complete)
+        status = ErasureStatus(len(run_ids), untagged, complete, _exports_of(services, project_id, run_ids))
         if not request.confirmed:
             return status
         raters = {
@@ -48,13 +49,32 @@ def begin(services: Services, grant: Grant, request: EraseRequest) -> ErasureSta
             for (session,) in snapshot.select(Feedback, "DISTINCT session_id", f"run_id {among(some)}")
         }
         status.erasure_id = f"erasure-{os.urandom(6).hex()}"
-        tag = None if request.by == "condition" else tombstones.digest(request.value)
+        tags = b"" if request.by == "condition" else b"".join(map(tombstones.digest, stored_forms(request.value)))
         with database.write() as connection:
-            row = {"project_id": project_id, "by": request.by, "tag": tag, "runs": len(run_ids), "requested_at": now}
+            row = {"project_id": project_id, "by": request.by, "tags": tags, "runs": len(run_ids), "requested_at": now}
             connection.execute(erasures.insert().values(id=status.erasure_id, **row))
             denial.deny(database, connection, project_id, run_ids, raters)
             access.log(connection, grant, "erase", f"{status.erasure_id}: {len(run_ids)} runs by {request.by}")
     return status
+
+
+def note_export(services: Services, grant: Grant, note: ExportNote) -> None:
+    """So that an erasure can name the copies that it cannot reach."""
+    who = {"project_id": grant.project_id, "token_id": grant.token_id}
+    digests = b"".join(map(tombstones.digest, note.run_ids))
+    with services.database.write() as connection:
+        connection.execute(exports.insert().values(at=time.time_ns(), kind=note.kind, run_digests=digests, **who))
+        access.log(connection, grant, "export", f"{note.kind}: {len(note.run_ids)} runs")
+
+
+def _exports_of(services: Services, project_id: int, run_ids: set[str]) -> list[tuple[int, str, str]]:
+    wanted = set(memoryview(b"".join(map(tombstones.digest, run_ids))).cast("Q"))
+    made = services.database.rows(select(exports).where(exports.c.project_id == project_id).order_by(exports.c.id))
+    return [
+        (each.at, each.kind, each.token_id)
+        for each in made
+        if not wanted.isdisjoint(memoryview(each.run_digests).cast("Q"))
+    ]
 
 
 def is_finished(services: Services, grant: Grant, erasure_id: str) -> bool:
@@ -94,14 +114,15 @@ def finish(services: Services, project_id: int) -> None:
 
 def _tagged(snapshot: Snapshot, by: str, name: str) -> tuple[set[str], int]:
     """The runs that were ever tagged so, and the number that have no such tag at all."""
+    forms = stored_forms(name)
     others = f"JSONExtract(ifNull(other_{by}s, '[]'), 'Array(String)')"
-    found = snapshot.select(Run, "run_id", f"({by} = {literal(name)} OR has({others}, {literal(name)}))")
+    found = snapshot.select(Run, "run_id", f"({by} {among(forms)} OR arrayExists(tag -> tag {among(forms)}, {others}))")
     [(untagged,)] = snapshot.select(Run, "count()", f"ifNull({by}, '') = '' AND empty({others})")
     run_ids = {run_id for (run_id,) in found}
     runs = snapshot.tail([Run]).get(Run, {})
     for run_id, latest, earlier in zip(*(runs.get(each, ()) for each in ("run_id", by, f"other_{by}s")), strict=True):
         untagged += not latest and not earlier
-        if name in (latest, *(earlier or ())):
+        if not {latest, *(earlier or ())}.isdisjoint(forms):
             run_ids.add(run_id)
     return run_ids - snapshot.erased, untagged
 

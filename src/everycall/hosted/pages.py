@@ -47,7 +47,7 @@ class SignedIn:
         elif grant := await run_in_threadpool(access.by_sign_in, database, secret):
             with self._load.query():
                 async with self._turns:
-                    return await self._pages({**scope, "grant": grant, "signed_in": True}, receive, send)
+                    return await self._pages({**scope, "grant": grant}, receive, send)
         else:
             asked = f"{request.url.path}?{request.url.query}".rstrip("?") if request.method == "GET" else "/"
             response = render(request, "sign_in.html", 401, {"problem": None, "next": asked})

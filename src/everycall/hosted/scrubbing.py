@@ -49,7 +49,9 @@ def scrub(services: Services, session: Row[Any]) -> bool:
     _remove_strays(services, session)
     with database.write() as connection:
         for some in batched((file.id for file in closed), denial.IDS_PER_STATEMENT):
-            connection.execute(update(files).where(files.c.id.in_(some)).values(erasure_version=session.erasure_version + 1))
+            connection.execute(
+                update(files).where(files.c.id.in_(some)).values(erasure_version=session.erasure_version + 1)
+            )
         connection.execute(
             this.values(scrubbed_version=session.erasure_version, scrubbed_marks=session.marks, renew_at=None)
         )

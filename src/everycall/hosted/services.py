@@ -1,5 +1,6 @@
 """The three places where a server keeps things, opened from the settings."""
 
+import logging
 from concurrent.futures import ThreadPoolExecutor
 from functools import cached_property
 from pathlib import Path
@@ -49,6 +50,8 @@ class Services:
                 f"Cannot open the server's records: {first_line(error)}. Check database_url, or the folder {folder}."
             ) from None
         self.transfers = ThreadPoolExecutor(_TRANSFERS, "everycall-transfer")
+        # Queries have threads of their own, so that they never hold up an upload.
+        self.readers = ThreadPoolExecutor(_TRANSFERS, "everycall-reader")
 
     @cached_property
     def objects(self) -> Objects:
@@ -63,6 +66,7 @@ class Services:
 
     def __exit__(self, *_: object) -> None:
         self.transfers.shutdown()
+        self.readers.shutdown()
         if "warehouse" in self.__dict__:
             self.warehouse.close()
         self.database.close()

@@ -38,7 +38,7 @@ class StoredFiles(Files):
 
     def fetch(self, names: Iterable[str]) -> None:
         missing = [name for name in names if name not in self._kept]
-        for name, data in zip(missing, self._services.transfers.map(self._get, missing), strict=True):
+        for name, data in zip(missing, self._services.readers.map(self._get, missing), strict=True):
             self._keep(name, data)
 
     def _load(self, name: str) -> bytes:
@@ -79,7 +79,9 @@ class Snapshot:
             still_open = sessions.c.project_id == project_id, sessions.c.checkpoint.is_not(None)
             self._sessions = connection.execute(select(sessions).where(*still_open)).all()
             self.dead_letters = connection.execute(select(files).where(self._own, files.c.state == "dead")).all()
-            pending = select(files.c.session, func.min(files.c.accepted_at)).where(self._own, files.c.state == "pending")
+            pending = select(files.c.session, func.min(files.c.accepted_at)).where(
+                self._own, files.c.state == "pending"
+            )
             behind: dict[str, int] = {row[0]: row[1] for row in connection.execute(pending.group_by(files.c.session))}
         self.is_behind = bool(behind)
         self.projected_through = min([self.taken_at, *behind.values()])
@@ -111,7 +113,9 @@ class Snapshot:
 
     def check_still_whole(self) -> None:
         """Call it after reading from ClickHouse, which a rebuild may have emptied meanwhile."""
-        [(rebuilds,)] = self._services.database.rows(select(projects.c.rebuilds).where(projects.c.id == self.project_id))
+        [(rebuilds,)] = self._services.database.rows(
+            select(projects.c.rebuilds).where(projects.c.id == self.project_id)
+        )
         if rebuilds != self._project.rebuilds and not self.is_empty:
             raise _rebuilding()
 

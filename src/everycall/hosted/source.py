@@ -130,7 +130,9 @@ class HostedSource(SnapshotSource[Snapshot]):
     def _supply(self, row_type: RowType, connection: duckdb.DuckDBPyConnection) -> Iterable[msgspec.Struct]:
         if row_type is supplied.DeadLetter:
             letters: Iterable[Any] = self._snapshot.dead_letters
-            return [supplied.DeadLetter(*(getattr(each, name) for name in row_type.__struct_fields__)) for each in letters]
+            return [
+                supplied.DeadLetter(*(getattr(each, name) for name in row_type.__struct_fields__)) for each in letters
+            ]
         return super()._supply(row_type, connection)
 
     def _damage_by_session(self) -> Iterator[supplied.Damage]:

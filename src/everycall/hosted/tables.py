@@ -113,10 +113,20 @@ erasures = Table(
     Column("id", Text, primary_key=True),
     _project(),
     Column("by", Text, nullable=False),
-    Column("tag", LargeBinary),  # the digest of the tenant or subject
+    Column("tags", LargeBinary, nullable=False),  # the digests of the tenant or subject
     _number("runs"),
     _number("requested_at"),
     Column("completed_at", BigInteger),
+)
+exports = Table(
+    "exports",
+    metadata,
+    Column("id", _SERIAL, primary_key=True),
+    _project(),
+    Column("token_id", Text, nullable=False),
+    _number("at"),
+    Column("kind", Text, nullable=False),
+    Column("run_digests", LargeBinary, nullable=False),
 )
 erased_runs = Table(
     "erased_runs",

@@ -87,6 +87,10 @@ def _columns(table: type[Fact]) -> list[str]:
     return declared
 
 
+class InUse(EverycallError):
+    """The embedded engine serves one process at a time."""
+
+
 class Warehouse:
     def __init__(self, url: str | None, folder: Path) -> None:
         self._idle: queue.SimpleQueue[Any] = queue.SimpleQueue()
@@ -95,8 +99,8 @@ class Warehouse:
         self._database = "everycall"
         self._options: dict[str, Any]
         if url is None:
-            if (lock := locks.acquire(str(folder / "clickhouse.lock"), wait=2)) is None:
-                raise EverycallError(f"Another server is using {folder}. Stop it, or give this one other --data.")
+            if (lock := locks.acquire(str(folder / "clickhouse.lock"), wait=1)) is None:
+                raise InUse(f"Another server is using {folder}. Stop it, or give this one other --data.")
             self._lock = lock
             self._options = {"interface": "chdb", "path": str(folder / "clickhouse")}
             return
@@ -124,7 +128,9 @@ class Warehouse:
             for field, declared in zip(table.__struct_fields__, _columns(table), strict=True):
                 if (table.__name__, field) not in present:
                     default = format_query_value(defaults[field])
-                    self.command(f"ALTER TABLE {self.name(table)} ADD COLUMN IF NOT EXISTS {declared} DEFAULT {default}")
+                    self.command(
+                        f"ALTER TABLE {self.name(table)} ADD COLUMN IF NOT EXISTS {declared} DEFAULT {default}"
+                    )
         self._create(NODES, ["key Int64", "file Int64"], "ReplacingMergeTree", ("key", "file"))
 
     def _create(self, table: type[Fact] | str, columns: list[str], engine: str, order: tuple[str, ...]) -> None:

@@ -137,7 +137,7 @@ class Session:
 
     def reset(self) -> None:
         """Begin afresh: at start, and in the child of a fork."""
-        self.id = os.urandom(8).hex()
+        self.id, self.refusal = os.urandom(8).hex(), None
         self.key = int.from_bytes(os.urandom(8))
         for run in self.runs.values() if self.runs else ():
             cython.cast(Run, run).over = True

@@ -35,7 +35,8 @@ _generation_of = attrgetter("generation")
 class Spool:
     """`generation` changes only in `tick`. Nodes appended after that must not rely on any appended before.
 
-    With an `upload_url`, it seals every second while `server_answers`, and each segment ends with a checkpoint of the open facts.
+    With an `upload_url`, it seals every second while `server_answers`, and each segment ends with a checkpoint
+    of the open facts.
     """
 
     def __init__(self, settings: "Settings", session_id: str, revision_id: str) -> None:
@@ -242,12 +243,12 @@ class Spool:
     def _journal_is_over(self, now: int, at_once: bool) -> bool:
         journal = self._journal
         grown = journal.size - journal.starting_size
-        age = (0 if at_once else JOURNAL_AGE_WHEN_UPLOADING) if self.server_answers else self._journal_age
+        age = (0 if at_once else JOURNAL_AGE_WHEN_UPLOADING) if self.server_answers else JOURNAL_AGE
         return (
             journal.start.generation_at != self._generation_starts[-1]
             # The next journal repeats the open facts, so a large set of them has to be outgrown first.
             or grown >= max(self._journal_bytes, journal.starting_size)
-            or (grown > 0 and now - journal.start.started_at >= age)
+            or (grown > 0 and now - journal.start.started_at >= min(age, self._journal_age))
         )
 
     def _generation_is_over(self, now: int) -> bool:

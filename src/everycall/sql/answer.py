@@ -5,27 +5,40 @@ import math
 import queue
 import threading
 import time
-from collections.abc import Callable, Generator
+from collections.abc import Callable, Generator, Sequence
+from typing import Any, Protocol
 
 from everycall.sql.cells import Row
-from everycall.sql.execution import Batch, Execution, Request
+from everycall.sql.execution import Batch
 from everycall.sql.outcome import Evaluations, Outcome, QueryError, conclude
-from everycall.sql.source import Source
 
 POLL_SECONDS = 0.05
 STOP_SECONDS = 1.0
 
 
+class Work(Protocol):
+    """`Execution` does a query here, and `RemoteExecution` has a server do it."""
+
+    columns: list[str]
+    value_columns: list[str]
+    snapshot: dict[str, Any] | None
+    damage: Sequence[tuple[str, str]]
+    evaluations: Evaluations
+
+    def run(self, deliver: Callable[[Batch], None]) -> QueryError | None: ...
+    def stop(self) -> None: ...
+
+
 class Answer:
     """`columns` is known from the first batch on, and `outcome` and `error` once the batches end."""
 
-    def __init__(self, request: Request, open_source: Callable[[], Source]) -> None:
+    def __init__(self, execution: Work, max_wall: float | None) -> None:
         self.columns: list[str] = []
         self.value_columns: list[str] = []
         self.error: QueryError | None = None
         self.outcome: Outcome = {}
-        self._execution = Execution(request, open_source)
-        self._max_wall = request.max_wall
+        self._execution = execution
+        self._max_wall = max_wall
         self._handoff: queue.Queue[Batch | QueryError | None] = queue.Queue(maxsize=1)
         self._cancelled = False
 
@@ -49,6 +62,7 @@ class Answer:
             self.error = item
         finally:
             self._stop(worker)
+        evaluations.add(execution.evaluations)
         self.outcome = conclude(evaluations, rows, execution.snapshot, execution.damage, self.error)
         if self.error:
             self.error.outcome = self.outcome

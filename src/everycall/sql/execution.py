@@ -46,6 +46,7 @@ class Execution:
         self.value_columns: list[str] = []
         self.snapshot: dict[str, Any] | None = None
         self.damage: Sequence[tuple[str, str]] = ()
+        self.evaluations = Evaluations()  # those that no batch reports
         self._request = request
         self._open_source = open_source
         self._engine = Engine()
@@ -70,7 +71,9 @@ class Execution:
     def _answer(self, prepared: Prepared, source: Source, deliver: Callable[[Batch], None]) -> None:
         engine = self._engine
         columns = {column.name for relation in prepared.relations.values() for column in relation.columns}
-        engine.confine(source.bind(engine.connection, list(prepared.relations), prepared.dump_ids, columns))
+        engine.confine(
+            source.bind(engine.connection, list(prepared.relations), prepared.dump_ids, columns, prepared.plain)
+        )
         engine.offer({**postgres_meanings.MACROS, **macros.MACROS})
         reader = Reader(source, engine.check_wanted)
         staging = Staging(engine, reader, dry=self._request.explain)

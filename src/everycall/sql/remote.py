@@ -1,6 +1,6 @@
 """A query that a server runs. It stands in for `Execution`, so waiting, cancelling and the outcome are the same."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import closing
 from http.client import HTTPException
 from typing import Any
@@ -28,7 +28,7 @@ class RemoteExecution:
         self.columns: list[str] = []
         self.value_columns: list[str] = []
         self.snapshot: dict[str, Any] | None = None
-        self.damage: list[tuple[str, str]] = []
+        self.damage: Sequence[tuple[str, str]] = []
         self.evaluations = Evaluations()
         self._request, self._url = request, url
         self._client: Client | None = None

@@ -8,10 +8,10 @@ from typing import Self
 from everycall.api import flush
 from everycall.catalog.local import LocalSource
 from everycall.sql.answer import Answer
-from everycall.sql.execution import Request
+from everycall.sql.execution import Execution, Request
 from everycall.sql.result import Result
 from everycall.sql.source import Source
-from everycall.store.location import locate
+from everycall.store.location import is_server, locate
 
 type Location = Source | str | os.PathLike[str] | None
 
@@ -20,6 +20,7 @@ class Session:
     """Every query of a session reads the same snapshot, which the first one takes. One query runs at a time.
 
     `source` is a store's directory (by default this project's), or a Source that the caller has opened.
+    It may also be a server's address, where each query takes a snapshot of its own.
     """
 
     def __init__(self, source: Location = None) -> None:
@@ -43,7 +44,12 @@ class Session:
         explain: bool = False,
     ) -> Answer:
         """The rows as they come. A failure ends the stream and is told by the answer's `error`."""
-        return Answer(Request(sql, params or {}, max_rows, max_wall, internal, explain), self._open)
+        request = Request(sql, params or {}, max_rows, max_wall, internal, explain)
+        if is_server(self._source):
+            from everycall.sql.remote import RemoteExecution
+
+            return Answer(RemoteExecution(request, str(self._source)), max_wall)
+        return Answer(Execution(request, self._open), max_wall)
 
     def query(
         self,

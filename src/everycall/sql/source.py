@@ -4,6 +4,7 @@ from collections.abc import Collection, Iterable, Mapping, Sequence
 from typing import Any, Protocol
 
 import duckdb
+from sqlglot import exp
 
 
 class Source(Protocol):
@@ -19,8 +20,12 @@ class Source(Protocol):
         names: Iterable[str],
         dump_ids: Collection[str] | None,
         columns: Collection[str],
+        query: exp.Expr,
     ) -> Iterable[str]:
-        """Make the relations queryable, with at least these columns. Returns the directories that DuckDB will read."""
+        """Make the relations queryable, with at least these columns. Returns the directories that DuckDB will read.
+
+        Rows that cannot change the answer to `query` may be left out.
+        """
 
     def load_values(self, cids: Sequence[str]) -> Mapping[str, bytes | str]:
         """Each value's JSON text, or the state that says why there is none."""

@@ -6,6 +6,7 @@ Each step can be repeated, so any later upkeep finishes an erasure that was cut 
 import os
 import sys
 import time
+from collections.abc import Mapping
 from typing import NamedTuple
 
 from everycall.evidence import columns, documents, layout, locks, sealed, signals, tape, tombstones
@@ -34,13 +35,17 @@ class Selection(NamedTuple):
     selected_at: int
 
 
+def stored_forms(tag: str) -> tuple[str, str]:
+    return tag, pseudonym(tag)
+
+
 def select(snapshot: Snapshot, by: str, value: str) -> Selection:
     """The runs that were ever tagged with this tenant or subject."""
-    tags = [tombstones.digest(form) for form in (value, pseudonym(value))]
+    tags = list(map(tombstones.digest, stored_forms(value)))
     run_ids, untagged = set(), 0
     for source in (*snapshot.segments, None):
         facts = source.read([Run], _TAG_FIELDS) if source else snapshot.tail([Run])
-        run_ids.update(_tagged(facts, by, tags, sys.maxsize))
+        run_ids.update(tagged(facts, by, dict.fromkeys(tags, sys.maxsize)))
         if Run in facts:
             untagged += sum(
                 not now and not earlier for now, earlier in zip(facts[Run][by], facts[Run][f"other_{by}s"], strict=True)
@@ -122,10 +127,10 @@ def _select_more(work: Maintenance, tombstone: Tombstone) -> bool:
     for segment in work.inventory.of_kind("segment"):
         if segment.header.last_at >= tombstone.selected_at - _FLUSH_MARGIN:
             facts = compaction.read(work, [segment], [Run], _TAG_FIELDS)
-            found.update(_tagged(facts, tombstone.by, tombstone.tags, tombstone.requested_at))
+            found.update(tagged(facts, tombstone.by, dict.fromkeys(tombstone.tags, tombstone.requested_at)))
     for live in work.journals:
         facts = columns.decode(live.read().current(), [Run], _TAG_FIELDS)
-        found.update(_tagged(facts, tombstone.by, tombstone.tags, tombstone.requested_at))
+        found.update(tagged(facts, tombstone.by, dict.fromkeys(tombstone.tags, tombstone.requested_at)))
     if found.issubset(tombstone.run_ids):
         return False
     tombstone.run_ids, tombstone.signal = sorted(found.union(tombstone.run_ids)), 0
@@ -133,17 +138,18 @@ def _select_more(work: Maintenance, tombstone: Tombstone) -> bool:
     return True
 
 
-def _tagged(facts: Columns, by: str, tags: list[bytes], started_by: int) -> list[str]:
-    if Run not in facts:
+def tagged(facts: Columns, by: str, tags: Mapping[bytes, int]) -> list[str]:
+    """The runs that have a tag of one of these digests, and started no later than it says."""
+    if Run not in facts or not tags:
         return []
     runs = facts[Run]
     latest, earlier = runs[by], runs[f"other_{by}s"]
     names = {name for name in {*latest, *(name for names in earlier for name in names or ())} if name is not None}
-    matching = {name for name in names if tombstones.digest(name) in tags}
+    until = {name: tags[digest] for name in names if (digest := tombstones.digest(name)) in tags}
     return [
         run_id
         for run_id, started_at, name, others in zip(runs["run_id"], runs["started_at"], latest, earlier, strict=True)
-        if (name in matching or (others and not matching.isdisjoint(others))) and started_at <= started_by
+        if (name in until or others) and any(started_at <= until.get(each, -1) for each in (name, *(others or ())))
     ]
 
 

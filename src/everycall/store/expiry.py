@@ -11,7 +11,7 @@ from everycall.evidence.facts import Context, Dump, Feedback, Issue, Process, Ru
 # Given a fact's run and time, the state that its values take, or None to keep them.
 type Verdict = Callable[[str, int], str | None]
 
-_TIME_FIELDS = ("thrown_at", "received_at", "last_seen_at", "started_at")
+TIME_FIELDS = ("thrown_at", "received_at", "last_seen_at", "started_at")
 
 
 def remove_values(facts: Columns, verdict: Verdict) -> bool:
@@ -76,4 +76,4 @@ def _add_issues(facts: Columns, header: sealed.Header, counts: Counter[str]) -> 
 
 
 def _times(fields: Table) -> Sequence[int]:
-    return next(fields[name] for name in _TIME_FIELDS if name in fields)
+    return next(fields[name] for name in TIME_FIELDS if name in fields)

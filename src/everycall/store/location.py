@@ -6,6 +6,10 @@ from everycall import settings
 from everycall.errors import EverycallError
 
 
+def is_server(given: object) -> bool:
+    return isinstance(given, str) and given.lower().startswith(("http://", "https://"))
+
+
 def locate(given: str | os.PathLike[str] | None) -> str:
     """The store at or in the folder `given`, by default this project's."""
     if given is None:

@@ -33,7 +33,7 @@ class Refusal(msgspec.Struct):
 class Client:
     """Redirects are not followed, so the token goes to this address only."""
 
-    def __init__(self, url: str, token: str | None, patience: float | None = PATIENCE_SECONDS) -> None:
+    def __init__(self, url: str, token: str | None, patience: float = PATIENCE_SECONDS) -> None:
         self.url = url.rstrip("/")
         self._token = token
         self._patience = patience
@@ -105,7 +105,7 @@ class Client:
                 self._socket = connection.dup()
                 if self._interrupted:
                     raise failure
-                connection.settimeout(PATIENCE_SECONDS)
+                connection.settimeout(min(self._patience, PATIENCE_SECONDS))
                 connection.connect(place)
                 connection.settimeout(self._patience)
                 return connection

@@ -51,4 +51,10 @@ class ErasureStatus(msgspec.Struct):
     runs: int
     untagged_runs: int
     complete: bool  # whether every run could be examined
+    exports: list[tuple[int, str, str]]  # the time, kind and token of each export that holds some of the runs
     erasure_id: str | None = None
+
+
+class ExportNote(msgspec.Struct):
+    kind: Literal["otlp", "evals"]
+    run_ids: list[str]

@@ -123,7 +123,7 @@ class Visit:
         return self.issues(where, {"run": run["run_id"], "process": run["process_id"]})
 
     def render(self, template: str, **context: object) -> Response:
-        return _render(self.request, template, 200, {"can_rate": self.post_feedback is not None, **context})
+        return render(self.request, template, 200, {"can_rate": self.post_feedback is not None, **context})
 
 
 def url(request: Request, /, *segments: str, **fields: object) -> str:
@@ -133,13 +133,13 @@ def url(request: Request, /, *segments: str, **fields: object) -> str:
 
 def problem_page(request: Request, error: Exception) -> Response:
     if isinstance(error, HTTPException):
-        response = _render(request, "problem.html", error.status_code, {"message": error.detail})
+        response = render(request, "problem.html", error.status_code, {"message": error.detail})
         response.headers.update(error.headers or {})
         return response
     if isinstance(error, QueryError) and error.message.startswith("There is no store"):
-        return _render(request, "empty.html", 200, {})
+        return render(request, "empty.html", 200, {})
     status = 503 if isinstance(error, QueryError) and error.retryable else 400
-    return _render(request, "problem.html", status, {"message": str(error)})
+    return render(request, "problem.html", status, {"message": str(error)})
 
 
 def _query_string(fields: Mapping[str, object]) -> str:
@@ -147,10 +147,15 @@ def _query_string(fields: Mapping[str, object]) -> str:
     return f"?{urlencode(given)}" if given else ""
 
 
-def _render(request: Request, template: str, status: int, context: Mapping[str, object]) -> Response:
+def render(request: Request, template: str, status: int, context: Mapping[str, object]) -> Response:
     def here(**changes: object) -> str:
         return _query_string({**request.query_params, **changes}) or "?"
 
-    shared = {"url": partial(url, request), "here": here, "asked": request.query_params}
+    shared = {
+        "url": partial(url, request),
+        "here": here,
+        "asked": request.query_params,
+        "signed_in": "grant" in request.scope,
+    }
     html = _templates.get_template(template).render({**shared, **context})
     return HTMLResponse(html.encode(errors="backslashreplace"), status, HEADERS)

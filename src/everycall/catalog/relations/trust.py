@@ -131,4 +131,18 @@ VALUE_INDEX = Relation(
     internal=True,
 )
 
-RELATIONS = (EVIDENCE_ISSUES, RECONCILIATION, STORAGE, PROCESSES, STORE_FILES, VALUE_INDEX)
+DEAD_LETTERS = Relation(
+    "dead_letters",
+    "One per file that a server accepted and cannot project. A local store has none.",
+    "$DeadLetter",
+    (
+        column("name", "VARCHAR", "The file, called `evidence_id` in `evidence_issues`."),
+        column("session_id", "VARCHAR", "The process that wrote it.", "session"),
+        column("bytes", "BIGINT", "Its size.", "size"),
+        instant("accepted_at", "When it got its receipt."),
+        column("reason", "VARCHAR", "Why it cannot be projected."),
+    ),
+    internal=True,
+)
+
+RELATIONS = (EVIDENCE_ISSUES, RECONCILIATION, STORAGE, PROCESSES, STORE_FILES, VALUE_INDEX, DEAD_LETTERS)

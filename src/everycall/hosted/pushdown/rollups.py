@@ -16,6 +16,7 @@ from everycall.evidence.facts import Fact
 from everycall.hosted.pushdown.filters import Filter, field_of, is_plain
 from everycall.hosted.warehouse import is_optional
 from everycall.sql.dialect import function_name
+from everycall.sql.functions import VOLATILE
 from everycall.sql.passes.used_columns import stars
 from everycall.store.columnar import column_types
 
@@ -43,7 +44,7 @@ def rollup_of(place: exp.Table, relation: Relation, table: type[Fact], filters: 
     if (
         not (calls or select.args.get("group"))
         or any(select.args.get(clause) for clause in ("joins", "laterals", "sample"))
-        or any(isinstance(node, exp.Query | exp.Rand) or function_name(node) == "random" for node in nodes)
+        or any(isinstance(node, exp.Query | exp.Rand) or function_name(node) in VOLATILE for node in nodes)
         or stars(select)
     ):
         return None
@@ -78,8 +79,17 @@ def rollup_of(place: exp.Table, relation: Relation, table: type[Fact], filters: 
     if any(name.endswith(_FINE) or types[name] not in ("VARCHAR", "BIGINT", "BOOLEAN") for name in keys):
         return None
     measures = {name: kinds.pop() for name, kinds in roles.items() if name not in keys}
-    counted = any(function_name(call) not in ("min", "max") and not _sums_measures(call, measures, relation, table) for call in calls)
-    return Rollup(keys, by_minute - keys, (samples | by_minute) - keys - set(measures), measures, counted or EXTREMES in measures.values())
+    counted = any(
+        function_name(call) not in ("min", "max") and not _sums_measures(call, measures, relation, table)
+        for call in calls
+    )
+    return Rollup(
+        keys,
+        by_minute - keys,
+        (samples | by_minute) - keys - set(measures),
+        measures,
+        counted or EXTREMES in measures.values(),
+    )
 
 
 def _walk(part: object) -> list[exp.Expr]:
@@ -87,11 +97,10 @@ def _walk(part: object) -> list[exp.Expr]:
     return [node for each in parts if isinstance(each, exp.Expr) for node in each.walk()]
 
 
-def _is_aggregate(node: exp.Expr | None) -> bool:
+def _is_aggregate(node: exp.Expr) -> bool:
     """Over a group's rows, not as a window function."""
-    if not isinstance(node, exp.AggFunc) and function_name(node) != "duration_quantile":
+    if not isinstance(node, exp.AggFunc):
         return False
-    assert node is not None
     while node.arg_key == "this" and isinstance(node.parent, exp.Filter | exp.IgnoreNulls | exp.RespectNulls):
         node = node.parent
     return not (node.arg_key == "this" and isinstance(node.parent, exp.Window))
@@ -131,7 +140,9 @@ def _measured(column: exp.Column, relation: Relation, table: type[Fact]) -> tupl
         return SUM, [field.name]
     # Terms can be summed apart only if none of them is ever NULL, and all are.
     parts = [part for part in node.walk() if not isinstance(part, exp.Add | exp.Sub | exp.Paren | exp.Identifier)]
-    if function in ("sum", "avg") and all(isinstance(part, exp.Column) and _terms(part, relation, table) for part in parts):
+    if function in ("sum", "avg") and all(
+        isinstance(part, exp.Column) and _terms(part, relation, table) for part in parts
+    ):
         return SUM, _terms(column, relation, table)
     return None
 
@@ -140,7 +151,9 @@ def _terms(column: exp.Expr, relation: Relation, table: type[Fact]) -> list[str]
     """The whole-number fields, never NULL, that a column adds up or subtracts."""
     sql = next((each.sql for each in relation.columns if each.name == column.name.lower()), "")
     field = field_of(relation, table, column.name.lower())
-    names = re.findall(r"\w+", sql) if _TERMS.fullmatch(sql) else [field.name] if field and field.type == "BIGINT" else []
+    names = (
+        re.findall(r"\w+", sql) if _TERMS.fullmatch(sql) else [field.name] if field and field.type == "BIGINT" else []
+    )
     plain = all(column_types(table).get(name) == "BIGINT" and not is_optional(table, name) for name in names)
     return names if plain else []
 

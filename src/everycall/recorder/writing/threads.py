@@ -18,24 +18,7 @@ def _native(name: str) -> Any:
     return getattr(_thread, name) if monkey is None else monkey.get_original("_thread", name)
 
 
-start_thread, allocate_lock, thread_id = map(_native, ("start_new_thread", "allocate_lock", "get_ident"))
-
-
-class Signal:
-    """A lock used as a one-shot event, which is safe to set from a finalizer or a signal handler."""
-
-    def __init__(self) -> None:
-        self._lock = allocate_lock()
-        self._lock.acquire()
-
-    def set(self) -> None:
-        try:  # noqa: SIM105 (contextlib is slow to import)
-            self._lock.release()
-        except RuntimeError:
-            pass
-
-    def wait(self, seconds: float) -> bool:
-        return bool(self._lock.acquire(timeout=max(seconds, 0)))
+start_thread, thread_id = map(_native, ("start_new_thread", "get_ident"))
 
 
 def wait_until_gone(system_thread: int, deadline: float) -> None:

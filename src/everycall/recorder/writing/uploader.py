@@ -9,7 +9,8 @@ from typing import TYPE_CHECKING
 
 from everycall.evidence import layout, locks, outbox
 from everycall.recorder import faults
-from everycall.recorder.writing.threads import Signal, start_thread, wait_until_gone
+from everycall.recorder.writing.bell import Bell
+from everycall.recorder.writing.threads import start_thread, wait_until_gone
 
 if TYPE_CHECKING:
     from everycall.settings import Settings
@@ -30,8 +31,8 @@ class Uploader:
         self._settings, self._session = settings, session
         self._shipper: Shipper | None = None
         self._busy = self._owing = self._interrupted = self._full = False
-        self._idle = Signal()
-        self._waiters: list[Signal] = []
+        self._idle = Bell()
+        self._waiters: list[Bell] = []
         self._system_thread = self._failures = 0
         self._retry_at = self._heartbeat_at = self._orphans_at = self._measure_at = 0.0
 
@@ -46,17 +47,17 @@ class Uploader:
             self._measure_at = started + 20 * (time.monotonic() - started)
         return self._full
 
-    def tick(self, sealed: bool, waiters: list[Signal]) -> None:
-        """Begin a turn if one is due. `waiters` are set after the next turn, or at once while the server fails."""
+    def tick(self, sealed: bool, waiters: list[Bell], *, may_start: bool) -> None:
+        """Begin a turn if one is due. `waiters` ring after the next turn, or at once while the server fails."""
         self._owing |= sealed or bool(waiters)
         now = time.monotonic()
         if self._failures:
             for waiter in waiters:
-                waiter.set()
+                waiter.ring()
         else:
             self._waiters += waiters
-        if not self._busy and now >= self._retry_at and (self._owing or now >= self._heartbeat_at):
-            self._busy, self._interrupted, self._idle = True, False, Signal()
+        if may_start and not self._busy and now >= self._retry_at and (self._owing or now >= self._heartbeat_at):
+            self._busy, self._interrupted, self._idle = True, False, Bell()
             try:
                 start_thread(self._run, ())
             except RuntimeError:  # The interpreter is shutting down, or has no thread to spare.
@@ -86,7 +87,7 @@ class Uploader:
                 if not self._interrupted:
                     self._turn(shipper, heartbeat=time.monotonic() >= self._heartbeat_at)
                 for waiter in waiters:
-                    waiter.set()
+                    waiter.ring()
                 if self._interrupted or not self._waiters:
                     break
         except Exception as error:
@@ -96,7 +97,7 @@ class Uploader:
             if self._interrupted:
                 self._shipper, self._owing = None, True
             self._busy = False
-            self._idle.set()
+            self._idle.ring()
 
     def _new_shipper(self) -> Shipper:
         from everycall.upload.client import Client

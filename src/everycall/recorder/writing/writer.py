@@ -1,25 +1,20 @@
-"""The writer's thread: when it flushes, and how others wait for it.
-
-It is a bare thread, so `threading.enumerate()` does not show it and nothing joins it at exit.
-"""
+"""The writer's thread: when it flushes, and how others wait for it."""
 
 from __future__ import annotations
 
 import _signal  # type: ignore[import-not-found]
 import _thread
-import os
-import sys
 import time
 
 from everycall.recorder import faults
 from everycall.recorder.monitor import calls, clock, interpreter
 from everycall.recorder.process import sigterm
 from everycall.recorder.writing.bell import Bell
+from everycall.recorder.writing.threads import start_thread, thread_id, wait_until_gone
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
     from collections.abc import Callable
-    from typing import Any
 
     from everycall.evidence.facts import Revision
     from everycall.recorder.project_code import ProjectCode
@@ -30,21 +25,13 @@ FLUSH_SECONDS = 0.25
 EXTRA_FRAMES = 300
 FIRST_UPKEEP_SECONDS, UPKEEP_SECONDS = 5, 60
 LONGEST_PAUSE_SECONDS = 2
+LONGEST_UPLOAD_WAIT_SECONDS = 1.5
 
 # A module is in `sys.modules` before it is whole, and some code takes one from there without importing it, as
 # `dataclasses` does `typing`. So what the writer needs from outside everycall is loaded before its thread starts.
 LIBRARIES = ("ast", "contextlib", "fnmatch", "hashlib", "json", "msgspec", "struct", "zstandard")
 for library in LIBRARIES:
     __import__(library)
-
-
-def _native(name: str) -> Any:
-    """gevent may have replaced it with one that makes greenlets."""
-    monkey = sys.modules.get("gevent.monkey")
-    return getattr(_thread, name) if monkey is None else monkey.get_original("_thread", name)
-
-
-start_thread, thread_id = map(_native, ("start_new_thread", "get_ident"))
 
 
 class Writer:
@@ -70,7 +57,7 @@ class Writer:
         self._flusher: Flusher | None = None
         self.bell = Bell()
         self.wake = self.bell.ring
-        self._waiters: list[Bell] = []
+        self._waiters: list[tuple[Bell, Bell]] = []
         self._stopped = Bell()
         self._thread: int | None = None
         self._system_thread = 0
@@ -94,14 +81,14 @@ class Writer:
 
     def pause(self) -> None:
         """End the thread, so that a fork copies no lock that it holds and finds the process single-threaded."""
-        if self._thread in (None, thread_id()):
-            return
-        self._pausing = True
-        self.wake()
-        deadline = time.monotonic() + LONGEST_PAUSE_SECONDS
-        if self._stopped.wait(LONGEST_PAUSE_SECONDS):
-            while os.path.exists(f"/proc/self/task/{self._system_thread}") and time.monotonic() < deadline:
-                os.sched_yield()
+        if self._thread not in (None, thread_id()):
+            self._pausing = True
+            self.wake()
+            deadline = time.monotonic() + LONGEST_PAUSE_SECONDS
+            if self._stopped.wait(LONGEST_PAUSE_SECONDS):
+                wait_until_gone(self._system_thread, deadline)
+        if self._flusher is not None and self._flusher.uploader is not None:
+            self._flusher.uploader.pause(LONGEST_PAUSE_SECONDS)
 
     def flush(self, seconds: float) -> bool:
         """Wait for a flush, and say whether all so far is durable."""
@@ -116,10 +103,15 @@ class Writer:
         if self._thread == thread_id():  # a finalizer that the collector runs here cannot wait for this thread
             return False
         self.resume()
-        done = Bell()
-        self._waiters.append(done)
+        deadline = time.monotonic() + seconds
+        written, uploaded = Bell(), Bell()
+        self._waiters.append((written, uploaded))
         self.wake()
-        return done.wait(seconds)
+        if not written.wait(seconds):
+            return False
+        if self._flusher is not None and self._flusher.uploader is not None:
+            uploaded.wait(min(deadline - time.monotonic(), LONGEST_UPLOAD_WAIT_SECONDS))
+        return True
 
     def forsake(self) -> None:
         if self._flusher is not None and self._flusher.spool is not None:
@@ -135,17 +127,25 @@ class Writer:
             terminated = sigterm.was_received()
             closing = terminated or (self._closing and bool(waiters))
             self._flush_at = time.monotonic() + FLUSH_SECONDS
+            sealed = False
             try:
                 if terminated:
                     self._on_sigterm()
                 if not self.is_dormant:
-                    self._flush(closing or bool(waiters), closing)
+                    sealed = self._flush(closing or bool(waiters), closing)
             except Exception as error:
                 faults.report(error)
-            if closing:
+            # After a SIGTERM, standing down ends the process, so the upload comes first. A timer bounds it.
+            if closing and not terminated:
                 sigterm.stand_down()
-            for waiter in waiters:
-                waiter.ring()
+            for written, _ in waiters:
+                written.ring()
+            try:
+                self._upload(sealed, [uploaded for _, uploaded in waiters], closing)
+            except Exception as error:
+                faults.report(error)
+            if terminated:
+                sigterm.stand_down()
             if closing:
                 return
         self._thread = None
@@ -156,7 +156,7 @@ class Writer:
             self.bell.wait(self._flush_at - time.monotonic())
         return not self._pausing or bool(self._waiters) or time.monotonic() > self._flush_at
 
-    def _flush(self, awaited: bool, closing: bool) -> None:
+    def _flush(self, awaited: bool, closing: bool) -> bool:
         if self._flusher is None:
             from everycall.recorder.writing.flusher import Flusher
 
@@ -166,7 +166,7 @@ class Writer:
         sealed = self._flusher.flush(exact=awaited, closing=closing)
         spool = self._flusher.spool
         if spool is None:
-            return
+            return False
         if closing:
             spool.close()
         elif awaited and self._flusher.is_up_to_date:
@@ -174,3 +174,14 @@ class Writer:
         if closing or (not awaited and (sealed or time.monotonic() > self._upkeep_at)):
             self._upkeep_at = time.monotonic() + UPKEEP_SECONDS
             self._upkeep(closing)
+        return sealed
+
+    def _upload(self, sealed: bool, waiters: list[Bell], closing: bool) -> None:
+        if self._flusher is None or (uploader := self._flusher.uploader) is None:
+            return
+        if closing:
+            uploader.drain()
+            for waiter in waiters:
+                waiter.ring()
+        else:
+            uploader.tick(sealed, waiters, may_start=not self._pausing)

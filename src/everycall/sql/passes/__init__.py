@@ -13,7 +13,7 @@ from everycall.sql.passes.distinct_aliases import unshadow_aliases
 from everycall.sql.passes.json_arrows import arrows_to_subscripts
 from everycall.sql.passes.order_aliases import expand_order_aliases
 from everycall.sql.passes.output_names import name_outputs
-from everycall.sql.passes.parameters import fill_parameters
+from everycall.sql.passes.parameters import fill_parameters, fix_now
 from everycall.sql.passes.pinned_dumps import pinned_dumps
 from everycall.sql.passes.postgres_meanings import keep_postgres_meanings
 from everycall.sql.passes.push_filters import push_filters
@@ -31,6 +31,8 @@ class Prepared:
     dump_ids: set[str] | None
     has_values: bool
     names: Names
+    # The query with its tables resolved and nothing else rearranged, for a source to look at.
+    plain: exp.Expr
 
 
 def prepare(sql: str, params: Mapping[str, object], internal: bool) -> Prepared:
@@ -41,13 +43,15 @@ def prepare(sql: str, params: Mapping[str, object], internal: bool) -> Prepared:
     fill_parameters(tree, params)
     expand_order_aliases(tree)
     keep_postgres_meanings(tree)
+    fix_now(tree)
     relations = resolve_tables(tree, internal)
     names = Names(list(relations.values()), aliases)
     dump_ids = pinned_dumps(tree)
+    plain = tree.copy()
     used = narrowed(tree, relations)
     if not value_names(used):
         hide_columns(tree, used)
-        return Prepared(tree, used, dump_ids, False, names)
+        return Prepared(tree, used, dump_ids, False, names, plain)
     arrows_to_subscripts(tree)
     try:
         tree = qualify_columns(tree, relations)
@@ -55,4 +59,4 @@ def prepare(sql: str, params: Mapping[str, object], internal: bool) -> Prepared:
         raise names.missing_column(str(error)) or error from None
     unshadow_aliases(tree)
     push_filters(tree)
-    return Prepared(tree, used, dump_ids, True, names)
+    return Prepared(tree, used, dump_ids, True, names, plain)

@@ -9,6 +9,7 @@ from collections.abc import Mapping
 
 from sqlglot import exp
 
+from everycall.sql.dialect import function_name
 from everycall.sql.outcome import QueryError
 
 
@@ -33,6 +34,14 @@ def fill_parameters(tree: exp.Expr, params: Mapping[str, object]) -> None:
             _spread(node.parent, node, filled.expressions)
         else:
             node.replace(filled)
+
+
+def fix_now(tree: exp.Expr) -> None:
+    """`now()` is one moment in every statement that the query takes, and for a source that filters by it."""
+    now = datetime.datetime.now(datetime.UTC)
+    for node in list(tree.find_all(exp.Anonymous)):
+        if function_name(node) == "now" and not node.expressions:
+            node.replace(_literal(now))
 
 
 def _spread(membership: exp.In, placeholder: exp.Expr, items: list[exp.Expr]) -> None:

@@ -1,0 +1,187 @@
+"""A snapshot as a source of relations: all that is the same for a store's directory and for a server."""
+
+from collections import defaultdict
+from collections.abc import Collection, Container, Iterable, Iterator, Sequence
+from datetime import UTC, datetime
+from typing import Any, Protocol, Self
+
+import duckdb
+import msgspec
+
+from everycall import settings
+from everycall.catalog import CATALOG_VERSION, supplied
+from everycall.catalog.binding import Binding, stored_name
+from everycall.evidence import tape, values
+from everycall.evidence.columns import Columns
+from everycall.evidence.facts import TABLES, Dump, Fact, ModelRequest, Run, Usage
+from everycall.store.columnar import RowType, StagedRows, as_columns
+from everycall.store.snapshot import StoreFile
+
+# The facts from which supplied rows are worked out.
+SUPPLIED_FROM: dict[RowType, tuple[type[Fact], ...]] = {
+    supplied.Price: (Usage, ModelRequest),
+    supplied.TapeEvent: (Dump,),
+}
+
+
+class Snapshot(Protocol):
+    """`store.snapshot.Snapshot` says what each of these is."""
+
+    taken_at: int
+    erased: frozenset[str]
+    live_sessions: frozenset[str]
+
+    @property
+    def generation(self) -> str: ...
+    @property
+    def damage(self) -> Sequence[tuple[str, str]]: ...
+    @property
+    def dump_ids(self) -> Iterable[str]: ...
+    @property
+    def files(self) -> list[StoreFile]: ...
+    def tail(self, tables: Container[type[Fact]]) -> Columns: ...
+    def read_dump(self, dump_id: str) -> tape.Tape: ...
+    def load_nodes(self, cids: Iterable[bytes]) -> dict[bytes, bytes | str]: ...
+
+
+class SnapshotSource[S: Snapshot]:
+    """For one query at a time. Close it, or use it in `with`. `scratch` is a private folder."""
+
+    def __init__(self, snapshot: S, scratch: str) -> None:
+        self._snapshot = snapshot
+        self._scratch = scratch
+        self._open_runs: int | None = None
+
+    def close(self) -> None:
+        raise NotImplementedError
+
+    def _store_facts(self, connection: duckdb.DuckDBPyConnection, tables: list[type[Fact]]) -> None:
+        """Create `stored_name(table)` for each."""
+        raise NotImplementedError
+
+    def _readable(self) -> list[str]:
+        raise NotImplementedError
+
+    def _damage_by_session(self) -> Iterator[supplied.Damage]:
+        raise NotImplementedError
+
+    def _projected_through(self) -> int:
+        return self._snapshot.taken_at
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.close()
+
+    @property
+    def damage(self) -> Sequence[tuple[str, str]]:
+        """(file, reason) for each damaged file that has been read so far."""
+        return self._snapshot.damage
+
+    def bind(
+        self,
+        connection: duckdb.DuckDBPyConnection,
+        names: Iterable[str],
+        dump_ids: Collection[str] | None = None,
+        columns: Collection[str] | None = None,
+        query: Any = None,
+    ) -> list[str]:
+        """Make the named relations queryable, and return the directories that DuckDB will read.
+
+        With `dump_ids`, `tape_events` holds those dumps only. With `columns`, other columns may be absent.
+        With the `query`'s syntax tree, rows that cannot change its answer may be.
+        """
+        binding = Binding(names, columns, self._snapshot.live_sessions, bool(self._snapshot.erased))
+        needed = binding.needed.union(*(SUPPLIED_FROM.get(row_type, ()) for row_type in binding.needed))
+        self._store_facts(connection, [table for table in TABLES if table in needed])
+        # Damage is found by reading, so it goes last.
+        for row_type in sorted(needed.difference(TABLES), key=lambda row_type: row_type is supplied.Damage):
+            staged = StagedRows(row_type, self._scratch)
+            if row_type is supplied.TapeEvent:
+                self._stage_events(staged, connection, dump_ids)
+            else:
+                staged.add(as_columns(row_type, self._supply(row_type, connection)))
+            store_rows(connection, row_type, staged)
+        binding.create(connection)
+        return self._readable()
+
+    def load_values(self, cids: Iterable[str]) -> dict[str, bytes | str]:
+        """Each value's JSON text (bytes), or the state (str) that says why it is unavailable."""
+        hashes = {cid: bytes.fromhex(cid[1:]) for cid in cids}
+        found = values.assemble(hashes.values(), self._snapshot.load_nodes)
+        return {cid: found[digest] for cid, digest in hashes.items()}
+
+    def describe(self) -> dict[str, Any]:
+        """The outcome's `snapshot`."""
+        if self._open_runs is None:
+            self._tail(())
+        return {
+            "catalogVersion": CATALOG_VERSION,
+            "generation": self._snapshot.generation,
+            "projectedThrough": f"{datetime.fromtimestamp(self._projected_through() / 1e9, UTC):%Y-%m-%dT%H:%M:%S.%fZ}",
+            "openRuns": self._open_runs,
+        }
+
+    def _tail(self, tables: Collection[type[Fact]]) -> Columns:
+        tail = self._snapshot.tail({Run, *tables})
+        runs = tail.get(Run, {"run_id": [], "status": [], "open_calls": []})
+        self._open_runs = sum(
+            (status == "running" or open_calls > 0) and run_id[-16:] in self._snapshot.live_sessions
+            for run_id, status, open_calls in zip(runs["run_id"], runs["status"], runs["open_calls"], strict=True)
+        )
+        return tail
+
+    def _supply(self, row_type: RowType, connection: duckdb.DuckDBPyConnection) -> Iterable[msgspec.Struct]:
+        match row_type:
+            case supplied.ErasedRun:
+                return map(supplied.ErasedRun, self._snapshot.erased)
+            case supplied.StoredDump:
+                return map(supplied.StoredDump, self._snapshot.dump_ids)
+            case supplied.StoreFile:
+                return (supplied.StoreFile(*file) for file in self._snapshot.files)
+            case supplied.Damage:
+                return self._damage_by_session()
+            case supplied.DeadLetter:
+                return ()
+            case supplied.Reading:
+                return [supplied.Reading(self._snapshot.taken_at, int(settings.load().feedback_window * 1e9))]
+        assert row_type is supplied.Price
+        return _prices(connection)
+
+    def _stage_events(
+        self, staged: StagedRows, connection: duckdb.DuckDBPyConnection, dump_ids: Collection[str] | None
+    ) -> None:
+        dumps = connection.execute(f"SELECT dump_id, run_id, revision_id FROM {stored_name(Dump)}").fetchall()
+        for dump_id, run_id, revision_id in dumps:
+            if (dump_ids is None or dump_id in dump_ids) and run_id not in self._snapshot.erased:
+                events = tape.events(self._snapshot.read_dump(dump_id))
+                count = len(events)
+                fields = dict(zip(tape.Event._fields, zip(*events, strict=True), strict=False))
+                of_dump = {"dump_id": [dump_id] * count, "revision_id": [revision_id] * count}
+                staged.add({**of_dump, "seq": list(range(count)), **fields})
+
+
+def store_rows(
+    connection: duckdb.DuckDBPyConnection, row_type: RowType, staged: StagedRows, indexed: str | None = None
+) -> None:
+    name, select = stored_name(row_type), staged.select()
+    if indexed and staged.count:
+        loose = f'"loose {row_type.__name__}"'
+        connection.execute(f"CREATE TABLE {loose} AS {select}; CREATE VIEW {name} AS {indexed} UNION ALL FROM {loose}")
+    else:
+        connection.execute(f"CREATE {'TABLE' if staged.count else 'VIEW'} {name} AS {indexed or select}")
+    staged.discard()
+
+
+def _prices(connection: duckdb.DuckDBPyConnection) -> Iterator[supplied.Price]:
+    from everycall.catalog import prices
+
+    uses = " UNION ".join(
+        f"SELECT provider, model, started_at // {prices.SLOT_NS} FROM {stored_name(table)}"
+        for table in SUPPLIED_FROM[supplied.Price]
+    )
+    slots = defaultdict(list)
+    for provider, model, slot in connection.execute(f"{uses} ORDER BY ALL").fetchall():
+        slots[provider, model].append(slot)
+    return prices.prices(settings.load().root, slots)

@@ -1,0 +1,117 @@
+"""Manage a server's projects and tokens. It takes the server's own settings, and works while that runs.
+
+examples:
+  everycall admin create shop --keep-content 30d
+  everycall admin token shop --scope ingest --label production
+  everycall admin token shop --scope content --label alice
+  everycall admin rebuild shop
+"""
+
+import argparse
+import signal
+import sys
+from collections.abc import Iterable, Sequence
+from datetime import UTC, datetime
+
+from everycall import settings
+from everycall.cli import look
+from everycall.cli.extras import needing
+from everycall.cli.serve import add_data
+from everycall.errors import EverycallError
+
+SCOPES = ("ingest", "structure", "content", "admin")
+
+
+def configure(parser: argparse.ArgumentParser) -> None:
+    actions = parser.add_subparsers(dest="action", metavar="ACTION", required=True)
+
+    def action(name: str, summary: str, subject: str | None = "project") -> argparse.ArgumentParser:
+        each = actions.add_parser(name, help=summary, description=summary)
+        if subject:
+            each.add_argument(subject, metavar=subject.upper(), type=_name)
+        add_data(each)
+        return each
+
+    action("create", "make a project").add_argument(
+        "--keep-content", required=True, type=_age, metavar="AGE", help="how long values are kept: 30d, or forever"
+    )
+    action("projects", "list the projects", None)
+    token = action("token", "make a token, and print it this once")
+    token.add_argument("--scope", action="append", required=True, choices=SCOPES, help="may be given again")
+    token.add_argument("--label", default="", type=_name, help="whose it is")
+    action("tokens", "list a project's tokens")
+    action("revoke", "end a token and its sign-ins", "token_id")
+    action("log", "list who read content, exported or erased").add_argument(
+        "--last", type=settings.count, default=100, metavar="N", help="(default: %(default)s)"
+    )
+    action("replay", "project a project's dead letters again").add_argument(
+        "--discard", action="store_true", help="delete them instead, so that answers are no longer incomplete"
+    )
+    action("rebuild", "fill ClickHouse again from a project's files")
+
+
+def main(arguments: argparse.Namespace) -> int:
+    with needing("server"):
+        from everycall.hosted import access, repairs
+        from everycall.hosted.services import OUTAGES, Services, first_line
+
+    signal.signal(signal.SIGPIPE, signal.SIG_IGN)
+    with Services(settings.load(), arguments.data) as services:
+        database = services.database
+        try:
+            known = "project" in arguments and arguments.action != "create"
+            project_id = access.find_project(database, arguments.project).id if known else 0
+            match arguments.action:
+                case "create":
+                    access.create_project(database, arguments.project, arguments.keep_content)
+                    print(
+                        f"Created {arguments.project}. Next: everycall admin token {arguments.project} --scope ingest"
+                    )
+                case "projects":
+                    rows = [(name, look.duration(age) or "forever") for name, age in access.all_projects(database)]
+                    _print(("project", "keeps content"), rows)
+                case "token":
+                    print(access.issue_token(database, project_id, arguments.scope, arguments.label))
+                case "tokens":
+                    tokens = access.tokens_of(database, project_id)
+                    listed = [(t.id, t.scopes, t.label, _moment(t.created_at), _moment(t.revoked_at)) for t in tokens]
+                    _print(("id", "scopes", "label", "created", "revoked"), listed)
+                case "revoke":
+                    access.revoke_token(database, arguments.token_id)
+                    print(f"Revoked {arguments.token_id}.")
+                case "log":
+                    entries = access.log_of(database, project_id, arguments.last)
+                    logged = [(_moment(each.at), each.token_id, each.action, each.detail) for each in entries]
+                    _print(("at", "token", "action", "detail"), logged)
+                case "replay" if arguments.discard:
+                    print(f"Deleted {look.counted(repairs.discard_dead_letters(services, project_id), 'dead letter')}.")
+                case "replay":
+                    print(f"Queued {look.counted(repairs.replay(services, project_id), 'dead letter')} again.")
+                case "rebuild":
+                    repairs.rebuild(services, project_id)
+                    print(f"Rebuilt {arguments.project}.")
+        except OUTAGES as error:
+            raise EverycallError(f"A service did not answer: {first_line(error)}. Try again.") from None
+    return 0
+
+
+def _print(headings: Sequence[str], rows: Iterable[Sequence[str]]) -> None:
+    if listed := list(rows):
+        sys.stdout.write(look.for_stdout().draw(look.table(headings, listed)))
+
+
+def _moment(nanoseconds: int | None) -> str:
+    return "" if nanoseconds is None else look.moment(datetime.fromtimestamp(nanoseconds / 1e9, UTC))
+
+
+def _age(text: str) -> float | None:
+    try:
+        return None if text.strip().lower() == "forever" else settings.duration(text)
+    except ValueError as expected:
+        raise argparse.ArgumentTypeError(f"give forever, or {expected}") from None
+
+
+def _name(text: str) -> str:
+    if not text.isprintable() or len(text) > 100 or text != text.strip():
+        raise argparse.ArgumentTypeError("give up to 100 printable characters, with no space at either end")
+    return text

@@ -1,0 +1,91 @@
+import os
+import re
+from pathlib import Path
+
+import httpx
+import pytest
+from deployment import MISSING, Deployment, until
+from sqlalchemy import select
+
+import everycall
+from everycall.hosted.tables import files
+
+
+@pytest.fixture(scope="session")
+def deployments():
+    """Each kind is started when it is first needed, and then serves every test, each in a project of its own."""
+    started = {}
+
+    def get(kind):
+        if kind == "real" and MISSING:
+            message = f"{' and '.join(MISSING)} not found on PATH; .ci/run shows how to get them"
+            pytest.fail(message) if os.environ.get("CI") else pytest.skip(message)
+        if kind not in started:
+            started[kind] = Deployment(kind == "real").__enter__()
+        return started[kind]
+
+    yield get
+    for each in started.values():
+        each.__exit__()
+
+
+@pytest.fixture(params=["embedded", "real"])
+def deployment(request, deployments):
+    chosen = deployments(request.param)
+    yield chosen
+    for server in chosen.servers:
+        log = server.log.read_text()
+        server.log.write_text("".join(re.findall(r"Serving at .*\n", log)))
+        assert "Traceback" not in log, log
+
+
+class Team:
+    """A project on a server, which a local project records to."""
+
+    def __init__(self, deployment, local, monkeypatch, keep_content=None):
+        self.deployment, self.url, self.local = deployment, deployment.url, local
+        self.project = deployment.new_project(keep_content)
+        self.token = deployment.token(self.project, "admin")
+        self._monkeypatch = monkeypatch
+        local.set(upload_url=self.url, token=self.token)
+
+    def query(self, sql, token=None, internal=True, **params):
+        self._monkeypatch.setenv("EVERYCALL_TOKEN", token or self.token)
+        return everycall.query(sql, params, source=self.url, internal=internal)
+
+    def sql(self, sql, **params):
+        self.settle()
+        result = self.query(sql, **params)
+        assert result.outcome["resultState"] == "complete", result.outcome
+        return [tuple(row.values()) for row in result.rows]
+
+    def files(self, *conditions):
+        own = select(files).where(files.c.project_id == self.project.id, *conditions)
+        return self.deployment.services.database.rows(own)
+
+    def settle(self):
+        until(lambda: not self.files(files.c.state == "pending"))
+
+    def record(self, source, exit_code=0):
+        self.local.record(source, exit_code)
+        self.upload()
+
+    def upload(self):
+        """On a loaded machine, the short wait at exit may not have been enough."""
+        if any(Path(self.local.store, "outbox").iterdir()) or any(Path(self.local.store, "live").glob("*.journal")):
+            assert self.local.cli("upload").returncode == 0, self.local.last.stderr
+        self.settle()
+
+    def post(self, path, token=None, **options):
+        headers = {"Authorization": f"Bearer {token or self.token}"}
+        return httpx.post(self.url + path, headers=headers, trust_env=False, timeout=60, **options)
+
+
+@pytest.fixture
+def new_team(deployment, monkeypatch):
+    return lambda local, keep_content=None: Team(deployment, local, monkeypatch, keep_content)
+
+
+@pytest.fixture
+def team(new_team, project):
+    return new_team(project)
