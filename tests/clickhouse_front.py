@@ -14,6 +14,7 @@ import chdb
 
 PORT, FOLDER = int(sys.argv[1]), sys.argv[2]
 SETTINGS = re.compile(r"max_|insert_|async_")
+INSERT = re.compile(rb"INSERT INTO .*? FORMAT \w+\n")
 FORMAT = re.compile(r"\s+FORMAT\s+(\w+)\s*$")
 
 
@@ -24,6 +25,11 @@ class Handler(BaseHTTPRequestHandler):
     def do_POST(self):
         fields = dict(parse_qsl(urlsplit(self.path).query))
         body = self.rfile.read(int(self.headers.get("Content-Length", 0)))
+        while self.headers.get("Transfer-Encoding") == "chunked":
+            size = int(self.rfile.readline(), 16)
+            body += self.rfile.read(size + 2)[:-2]
+            if not size:
+                break
         try:
             status, answer, code = 200, run(fields, body), None
         except RuntimeError as error:
@@ -42,6 +48,8 @@ class Handler(BaseHTTPRequestHandler):
 
 
 def run(fields, body):
+    if insert := INSERT.match(body):
+        fields["query"], body = insert[0].decode(), body[insert.end() :]
     sql, data = (fields["query"], body) if "query" in fields else (body.decode(), b"")
     form = FORMAT.search(sql)
     sql = FORMAT.sub("", sql)

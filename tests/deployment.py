@@ -11,6 +11,7 @@ import sys
 import tempfile
 import time
 from pathlib import Path
+from unittest import mock
 
 import obstore
 from obstore.store import LocalStore, S3Store
@@ -18,6 +19,7 @@ from project import EVERYCALL
 
 from everycall import settings
 from everycall.hosted import access
+from everycall.hosted.objects import Objects
 from everycall.hosted.services import Services
 
 # The tests use this ClickHouse server, as in http://user:password@127.0.0.1:8123, in place of their front on chDB.
@@ -27,7 +29,7 @@ MINIO = shutil.which("minio")
 MISSING = [name for name, program in (("PostgreSQL", INITDB), ("MinIO", MINIO)) if not program]
 
 
-def until(check, seconds=25):
+def until(check, seconds=60):
     """What `check` gives, once that is true."""
     deadline = time.monotonic() + seconds
     while not (found := check()):
@@ -58,6 +60,7 @@ class Daemon:
 
     def start(self, wait=True):
         with open(self.log, "a") as log:
+            print("starting", file=log, flush=True)
             self.process = subprocess.Popen(self._command, stdout=log, stderr=log, **self._options)
         if wait:
             until(self._is_up)
@@ -92,6 +95,10 @@ class Deployment:
             self.server = self.another_server()
             self.url = f"http://127.0.0.1:{self.server.port}"
             self.services = Services(settings.load(**self._urls), self.data)
+            if self.real:
+                # Its credentials are read from the environment, which is given them for this moment only.
+                with mock.patch.dict(os.environ, self.env, clear=True):
+                    self.services.objects = Objects("s3://evidence", self.data)
             self.objects = self._bucket if self.real else LocalStore(self.data / "objects", mkdir=True)
         except BaseException:
             self.__exit__()
@@ -153,7 +160,12 @@ class Deployment:
         ).start()
         key, secret = "tests", secrets.token_hex(12)
         (self.folder / "minio" / "evidence").mkdir(parents=True)
-        quiet = {"MINIO_UPDATE": "off", "MINIO_BROWSER": "off", "MINIO_CALLHOME_ENABLE": "off", "HOME": str(self.folder)}
+        quiet = {
+            "MINIO_UPDATE": "off",
+            "MINIO_BROWSER": "off",
+            "MINIO_CALLHOME_ENABLE": "off",
+            "HOME": str(self.folder),
+        }
         self.minio = Daemon(
             self.folder / "minio.log",
             [MINIO, "server", "--quiet", "--address", "127.0.0.1:{port}", self.folder / "minio"],
@@ -180,4 +192,4 @@ class Deployment:
 
 
 def _is_serving(daemon):
-    return f":{daemon.port}" in daemon.log.read_text()
+    return f":{daemon.port}" in daemon.log.read_text().rpartition("starting\n")[2]

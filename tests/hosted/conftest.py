@@ -1,14 +1,17 @@
 import os
-import re
 from pathlib import Path
 
 import httpx
+import made_up
 import pytest
 from deployment import MISSING, Deployment, until
 from sqlalchemy import select
 
 import everycall
+from everycall.hosted import repairs
 from everycall.hosted.tables import files
+from everycall.upload.client import Client
+from everycall.upload.shipping import Shipper
 
 
 @pytest.fixture(scope="session")
@@ -35,7 +38,8 @@ def deployment(request, deployments):
     yield chosen
     for server in chosen.servers:
         log = server.log.read_text()
-        server.log.write_text("".join(re.findall(r"Serving at .*\n", log)))
+        server.log.write_text("")
+        print(log)
         assert "Traceback" not in log, log
 
 
@@ -74,6 +78,24 @@ class Team:
         """On a loaded machine, the short wait at exit may not have been enough."""
         if any(Path(self.local.store, "outbox").iterdir()) or any(Path(self.local.store, "live").glob("*.journal")):
             assert self.local.cli("upload").returncode == 0, self.local.last.stderr
+        self.settle()
+
+    def send(self, store):
+        """Ship what a store that the test wrote owes."""
+        Shipper(str(store), Client(self.url, self.token)).ship_all()
+        self.settle()
+
+    def writer(self, name="1"):
+        return made_up.Writer(self.local.store, name, upload_url=self.url)
+
+    def erase(self, by, value):
+        begun = self.post("/v1/erasures", json={"by": by, "value": value, "confirmed": True}).json()
+        until(lambda: self.post(f"/v1/erasures/{begun['erasure_id']}").json()["finished"])
+        return begun
+
+    def rebuild(self):
+        repairs.mark_for_rebuild(self.deployment.services, self.project.id)
+        until(lambda: repairs.is_rebuilt(self.deployment.services, self.project.id))
         self.settle()
 
     def post(self, path, token=None, **options):

@@ -15,12 +15,8 @@ _POLL_SECONDS = 0.2
 
 def rebuild(services: Services, project_id: int) -> None:
     """Empty the project's tables and project all its files again. Any running server helps, or finishes it."""
-    this = projects.c.id == project_id
-    with services.database.lock("projection", project_id):
-        services.database.execute(update(projects).where(this).values(warehouse=None))
-    while services.database.rows(
-        select(projects).where(this, projects.c.warehouse.is_(None) | (projects.c.rebuild_through > 0))
-    ):
+    mark_for_rebuild(services, project_id)
+    while not is_rebuilt(services, project_id):
         try:
             projector = Projector(services)
             progressed = projector.step(project_id, projector.identity())
@@ -28,6 +24,16 @@ def rebuild(services: Services, project_id: int) -> None:
             progressed = False
         if not progressed:
             time.sleep(_POLL_SECONDS)
+
+
+def mark_for_rebuild(services: Services, project_id: int) -> None:
+    with services.database.lock("projection", project_id):
+        services.database.execute(update(projects).where(projects.c.id == project_id).values(warehouse=None))
+
+
+def is_rebuilt(services: Services, project_id: int) -> bool:
+    [project] = services.database.rows(select(projects).where(projects.c.id == project_id))
+    return project.warehouse is not None and not project.rebuild_through
 
 
 def replay(services: Services, project_id: int) -> int:

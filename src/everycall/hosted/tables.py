@@ -133,8 +133,6 @@ erased_runs = Table(
     metadata,
     _project(key=True),
     Column("run_id", Text, primary_key=True),
-    Column("session", Text, nullable=False),
     Column("in_warehouse", Boolean, nullable=False),  # its rows may still be in ClickHouse, so readers hide them
-    Index("erased_runs_by_session", "project_id", "session"),
     Index("erased_runs_in_warehouse", "project_id", "in_warehouse"),
 )

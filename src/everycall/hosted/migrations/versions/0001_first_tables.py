@@ -39,7 +39,6 @@ def upgrade() -> None:
         "erased_runs",
         sa.Column("project_id", sa.Integer(), nullable=False),
         sa.Column("run_id", sa.Text(), nullable=False),
-        sa.Column("session", sa.Text(), nullable=False),
         sa.Column("in_warehouse", sa.Boolean(), nullable=False),
         sa.ForeignKeyConstraint(
             ["project_id"],
@@ -47,7 +46,6 @@ def upgrade() -> None:
         ),
         sa.PrimaryKeyConstraint("project_id", "run_id"),
     )
-    op.create_index("erased_runs_by_session", "erased_runs", ["project_id", "session"], unique=False)
     op.create_index("erased_runs_in_warehouse", "erased_runs", ["project_id", "in_warehouse"], unique=False)
     op.create_table(
         "erasures",

@@ -1,0 +1,82 @@
+"""A server gives the rows and the outcome that the store gives."""
+
+import json
+import re
+from pathlib import Path
+
+import pytest
+from web import shop
+
+import everycall
+from everycall.catalog import RELATIONS
+from everycall.sql import QueryError
+
+RECIPES = re.findall(r"```sql\n(.*?)```", (Path(__file__).parents[2] / "docs/recipes.md").read_text(), re.DOTALL)
+# These describe the place where the evidence is kept, or the moment of the query.
+OF_THE_PLACE = ("storage", "store_files")
+OF_THE_MOMENT = "newest_complete_run_age_ns"
+
+
+def comparable(result):
+    rows = sorted(repr({name: cell for name, cell in row.items() if name != OF_THE_MOMENT}) for row in result.rows)
+    outcome = result.outcome | {"snapshot": result.outcome["snapshot"]["openRuns"]}
+    return result.columns, rows, outcome
+
+
+def test_every_relation_and_recipe_is_the_same_locally_hosted_and_rebuilt(team):
+    local = team.local
+    shop.record_two_revisions(local)
+    [(run, dump)] = local.sql("SELECT run_id, dump_id FROM tape_dumps")
+    assert local.cli("feedback", run, "-1", "--comment", "wrong total").returncode == 0
+    team.upload()
+    known = {"run": run, "dump": dump, "since": "2000-01-01", "function": "shop.parse_total", "text": "A-1003"}
+    queries = [f"SELECT * FROM {name}" for name in RELATIONS if name not in OF_THE_PLACE]
+    queries += [f"SELECT * FROM {name} WHERE run_id = :run" for name in ("runs", "errors", "spans", "retained_calls")]
+    queries += [sql for sql in RECIPES if "FROM storage" not in sql]
+    expected = {sql: comparable(everycall.query(sql, known, source=local.store, internal=True)) for sql in queries}
+    assert sum(not rows for _, rows, _ in expected.values()) <= 6
+
+    for _ in ("as uploaded", "rebuilt"):
+        for sql in queries:
+            assert comparable(team.query(sql, **known)) == expected[sql], sql
+        team.rebuild()
+    assert team.sql("SELECT tier FROM storage WHERE bytes > 0 ORDER BY 1") == [("content",), ("dumps",), ("structure",)]
+
+
+def test_cells_and_parameters_keep_their_types(team):
+    sql = """
+        SELECT 1.50 AS fixed, 'nan'::float8 AS odd, 170141183460469231731687303715884105727 AS huge, ARRAY[1, NULL] AS list,
+               interval '1 day 3 microseconds' AS span, date '2027-01-02' AS day, time '10:00' AS hour,
+               timestamptz '2027-01-02 03:04:05.000006+02' AS at, 'a'::bytea AS raw, histogram(7) AS map, :text AS text,
+               :items AS items, :fields AS fields"""
+    params = {"text": "é\n'\\", "items": [1, 2], "fields": {"date": {"b": None}}}
+    team.writer().spool.close()
+    assert repr(team.query(sql, **params).rows) == repr(team.local.query(sql, **params).rows)
+
+
+def test_the_commands_work_on_a_server(team):
+    local = team.local
+    team.record("""
+        import everycall
+
+        @everycall.entrypoint
+        def job(city):
+            return city.upper()
+
+        job("Oslo")
+    """)
+    [(run,)] = team.sql("SELECT run_id FROM runs WHERE kind = 'entrypoint'")
+    assert local.cli("show", run[:8], "--from", team.url).stdout == local.cli("show", run[:8]).stdout != ""
+    assert run[:8] in local.cli("runs", "--from", team.url).stdout
+    assert local.cli("feedback", run[:8], "1", "--comment", "fine", "--from", team.url).returncode == 0
+    assert team.sql("SELECT rating, comment FROM feedback") == [(1.0, "fine")]
+    assert local.cli("export", "otlp", "--from", team.url, "--output", "spans.jsonl").returncode == 0, local.last.stderr
+    assert run in (local.root / "spans.jsonl").read_text()
+    assert "the otlp export" in local.cli("erase", "--where", "true", "--from", team.url).stdout
+
+    done = local.cli("query", "SELECT run_id FROM runs", "--max-rows", "1", "--format", "json", "--from", team.url)
+    assert (done.returncode, json.loads(done.stdout)["queryOutcome"]["resultState"]) == (3, "budget_exhausted")
+    with pytest.raises(QueryError, match="Did you mean runs"):
+        team.query("SELECT * FROM rums")
+    with pytest.raises(QueryError, match="internal"):
+        team.query("SELECT * FROM processes", internal=False)
