@@ -31,19 +31,19 @@ TREE = {
 MODELS = (("openai", "gpt-5"), ("anthropic", "claude-sonnet-4-5"))
 
 
-def generate(directory, runs, runs_per_process=RUNS_PER_PROCESS, seed=0):
+def generate(directory, runs, runs_per_process=RUNS_PER_PROCESS, seed=0, upload_url=None):
     chance = random.Random(seed)
     step = DAYS * 86_400 * 10**9 // runs
     origin = time.time_ns() - runs * step
-    limits = settings.load(store=str(directory), max_store_size="100GiB")
+    limits = settings.load(store=str(directory), max_store_size="100GiB", upload_url=upload_url)
     for first in range(0, runs, runs_per_process):
         last = min(first + runs_per_process, runs)
         session, revision = f"a{chance.getrandbits(60):015x}", f"rev-{2 * first // runs}"
         spool = Spool(limits, session, revision)
         if not spool.knows(facts.Revision, revision):
-            spool.append(_dictionary(revision, origin), {}, [])
+            spool.append(dictionary(revision, origin), {}, [])
         for start in range(first, last, RUNS_PER_FLUSH):
-            batch = _Batch(chance, session, revision, spool.generation)
+            batch = Batch(chance, session, revision, spool.generation)
             for number in range(start, min(start + RUNS_PER_FLUSH, last)):
                 batch.add_run(number, origin + number * step)
             spool.append(batch.facts, {}, list(batch.nodes.items()))
@@ -53,7 +53,7 @@ def generate(directory, runs, runs_per_process=RUNS_PER_PROCESS, seed=0):
         spool.close()
 
 
-def _dictionary(revision, at):
+def dictionary(revision, at):
     depths = {None: -1}
     for node, (_, parent, _) in TREE.items():
         depths[node] = depths[parent] + 1
@@ -70,7 +70,7 @@ def _dictionary(revision, at):
     }
 
 
-class _Batch:
+class Batch:
     def __init__(self, chance, session, revision, generation):
         self.chance, self.session, self.revision, self.generation = chance, session, revision, generation
         self.facts = defaultdict(list)

@@ -68,7 +68,7 @@ def main(arguments: argparse.Namespace) -> int:
                         f"Created {arguments.project}. Next: everycall admin token {arguments.project} --scope ingest"
                     )
                 case "projects":
-                    rows = [(name, look.duration(age) or "forever") for name, age in access.all_projects(database)]
+                    rows = [(each.name, _describe_age(each.keep_content_ns)) for each in access.all_projects(database)]
                     _print(("project", "keeps content"), rows)
                 case "token":
                     print(access.issue_token(database, project_id, arguments.scope, arguments.label))
@@ -102,6 +102,10 @@ def _print(headings: Sequence[str], rows: Iterable[Sequence[str]]) -> None:
 
 def _moment(nanoseconds: int | None) -> str:
     return "" if nanoseconds is None else look.moment(datetime.fromtimestamp(nanoseconds / 1e9, UTC))
+
+
+def _describe_age(nanoseconds: int | None) -> str:
+    return "forever" if nanoseconds is None else f"{nanoseconds / 86400e9:g} days"
 
 
 def _age(text: str) -> float | None:

@@ -17,18 +17,21 @@ from everycall.hosted.access import Grant
 from everycall.hosted.services import Refused, Services
 from everycall.hosted.snapshot import Snapshot
 from everycall.hosted.source import HostedSource
-from everycall.hosted.tables import erased_runs, erasures, exports, sessions
+from everycall.hosted.tables import erased_runs, erasures, exports, files, sessions
 from everycall.hosted.warehouse import RUN_TABLES, among
 from everycall.sql import Session
 from everycall.store.erasure import stored_forms
 from everycall.upload.messages import EraseRequest, ErasureStatus, ExportNote
 
-_OLD_PARTS_PATIENCE_SECONDS = 60
+_PATIENCE_SECONDS = 60
 
 
 def begin(services: Services, grant: Grant, request: EraseRequest) -> ErasureStatus:
     """From its return no query shows the runs. Without `confirmed` it only counts them."""
     database, project_id = services.database, grant.project_id
+    asked_at = time.time_ns()
+    if request.by == "condition":  # Unlike a tag, it cannot be applied to what is projected later.
+        _await_projection(services, project_id, asked_at)
     # With no batch under way, every run is either selected here or met by a projector that knows of the erasure.
     with database.lock("projection", project_id):
         now = time.time_ns()
@@ -37,7 +40,7 @@ def begin(services: Services, grant: Grant, request: EraseRequest) -> ErasureSta
             with HostedSource(services, grant, "erasure") as source, Session(source) as session:
                 result = session.query(f"SELECT run_id FROM runs WHERE {request.value}")
             run_ids, untagged = {row["run_id"] for row in result.rows}, 0
-            complete = result.outcome["resultState"] == "complete" and not snapshot.is_behind
+            complete = result.outcome["resultState"] == "complete" and snapshot.projected_through >= asked_at
         else:
             (run_ids, untagged), complete = _tagged(snapshot, request.by, request.value), not snapshot.damage
         status = ErasureStatus(len(run_ids), untagged, complete, _exports_of(services, project_id, run_ids))
@@ -127,8 +130,15 @@ def _tagged(snapshot: Snapshot, by: str, name: str) -> tuple[set[str], int]:
     return run_ids - snapshot.erased, untagged
 
 
+def _await_projection(services: Services, project_id: int, moment: int) -> None:
+    deadline = time.monotonic() + _PATIENCE_SECONDS
+    earlier = files.c.project_id == project_id, files.c.state == "pending", files.c.accepted_at < moment
+    while services.database.rows(select(files.c.id).where(*earlier).limit(1)) and time.monotonic() < deadline:
+        time.sleep(0.1)
+
+
 def _await_old_parts(services: Services, project_id: int) -> None:
-    deadline = time.monotonic() + _OLD_PARTS_PATIENCE_SECONDS
+    deadline = time.monotonic() + _PATIENCE_SECONDS
     old = services.warehouse.replaced_parts(project_id)
     while old:
         if time.monotonic() > deadline:

@@ -49,7 +49,7 @@ class Objects:
         """Durable on return."""
         obstore.put(self._store, key.path, data, use_multipart=False)
         if self._folder is not None:
-            for path in (key.path, *Path(key.path).parents):
+            for path in (Path(key.path), *Path(key.path).parents):
                 layout.sync(str(self._folder / path))
 
     def get(self, key: Key) -> bytes:

@@ -129,7 +129,7 @@ class Projector:
             staged: dict[type[Fact], StagedRows] = {}
             for file, found in whole.items():
                 entries = {"key": list(map(node_key, found.nodes)), "file": [file.id] * len(found.nodes)}
-                for table, fields in (*found.settled.items(), (_NodeEntry, entries)):
+                for table, fields in (found.settled | {_NodeEntry: entries}).items():
                     if columns.size(fields):
                         staged.setdefault(table, StagedRows(table, scratch)).add(fields)
             inserts = []

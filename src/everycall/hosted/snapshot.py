@@ -83,7 +83,6 @@ class Snapshot:
                 self._own, files.c.state == "pending"
             )
             behind: dict[str, int] = {row[0]: row[1] for row in connection.execute(pending.group_by(files.c.session))}
-        self.is_behind = bool(behind)
         self.projected_through = min([self.taken_at, *behind.values()])
         # A process that has ended may have its last files still waiting, and then its runs are not abandoned.
         self.live_sessions = frozenset(

@@ -191,8 +191,8 @@ class Warehouse:
         return set(self.rows(f"SELECT table, name FROM system.parts WHERE {where}"))
 
     def empty(self, project_id: int) -> None:
-        for table in (NODES, *TABLES):
-            self.command(f"ALTER TABLE {self.name(table)} DROP PARTITION {project_id}")
+        for name in (self.name(NODES), *map(self.name, TABLES)):
+            self.command(f"ALTER TABLE {name} DROP PARTITION {project_id}")
 
     def close(self) -> None:
         with suppress(queue.Empty):

@@ -137,6 +137,6 @@ class _Handler(urllib.request.AbstractHTTPHandler):
             made._create_connection = self._connect  # type: ignore[attr-defined]
             return made
 
-        return self.do_open(connection, request, **options)  # type: ignore[arg-type]
+        return self.do_open(connection, request, **options)
 
     http_request = https_request = urllib.request.AbstractHTTPHandler.do_request_

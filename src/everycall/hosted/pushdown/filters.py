@@ -15,7 +15,7 @@ from everycall.store.columnar import column_types
 
 _PLAIN = re.compile(r'(?:kept\.|thrown\.)?"?(\w+)"?')
 _INSTANT = re.compile(r"make_timestamptz\(\((?:kept\.|thrown\.)?(\w+)\) // 1000\)")
-_OPERATORS = {exp.EQ: "=", exp.NEQ: "!=", exp.LT: "<", exp.LTE: "<=", exp.GT: ">", exp.GTE: ">="}
+_OPERATORS: dict[type, str] = {exp.EQ: "=", exp.NEQ: "!=", exp.LT: "<", exp.LTE: "<=", exp.GT: ">", exp.GTE: ">="}
 _CONSTANT = (exp.Literal, exp.Cast, exp.DataType, exp.Interval, exp.Var, exp.Add, exp.Sub, exp.Paren, exp.Neg)
 _RUN_COLUMNS = ("run_id", "execution_id")
 
