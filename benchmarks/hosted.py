@@ -109,12 +109,9 @@ def fill(deployment, runs, keep):
 def measure_recipes(deployment, server, runs, keep):
     started, used = time.monotonic(), cpu(server)
     fill(deployment, runs, keep)
-    [(contexts,)] = (
-        row.values() for row in everycall.query("SELECT count(*) FROM calling_contexts", source=deployment.url).rows
-    )
-    print(
-        f"{contexts:,} context rows taken in {time.monotonic() - started:.0f} s, {cpu(server) - used:.0f} s of server CPU"
-    )
+    cost = f"{time.monotonic() - started:.0f} s, {cpu(server) - used:.0f} s of server CPU"
+    [count] = everycall.query("SELECT count(*) AS n FROM calling_contexts", source=deployment.url).rows
+    print(f"{count['n']:,} context rows taken in {cost}", flush=True)
     [dump] = everycall.query("SELECT run_id, dump_id FROM tape_dumps LIMIT 1", source=deployment.url).rows
     known = {"run": dump["run_id"], "dump": dump["dump_id"], "since": "2000-01-01", "function": "app.classify"}
     print(f"{'':90}{'wall s':>7}{'CPU s':>7}")

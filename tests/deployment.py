@@ -38,6 +38,11 @@ def until(check, seconds=60):
     return found
 
 
+def typed(rows):
+    """Rows in a form that differs when a cell's type does, but not for two names of UTC or another order."""
+    return sorted(repr(row).replace("zoneinfo.ZoneInfo(key='UTC')", "datetime.timezone.utc") for row in rows)
+
+
 def free_port():
     """Below the range from which the system gives connections their ports, so that it is still free after a restart."""
     while True:

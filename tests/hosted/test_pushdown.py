@@ -6,6 +6,7 @@ import re
 import duckdb
 import made_up
 import pytest
+from deployment import typed
 
 from everycall.evidence.facts import Context, Function, Path, Revision, Run, Usage
 from everycall.evidence.histogram import BUCKET_BITS
@@ -132,7 +133,7 @@ def test_generated_queries_give_the_local_answer(team):
     queries = [generate(chance) for _ in range(120)]
     with write_runs(team, chance), Session(team.local.store) as local:
         for sql in queries:
-            assert sorted(map(repr, team.query(sql).rows)) == sorted(map(repr, local.query(sql).rows)), sql
+            assert typed(team.query(sql).rows) == typed(local.query(sql).rows), sql
     assert sum(any(scan.rollup for scan in scans(sql).values()) for sql in queries) > 30
 
 

@@ -5,6 +5,7 @@ import re
 from pathlib import Path
 
 import pytest
+from deployment import typed
 from web import shop
 
 import everycall
@@ -18,7 +19,7 @@ OF_THE_MOMENT = "newest_complete_run_age_ns"
 
 
 def comparable(result):
-    rows = sorted(repr({name: cell for name, cell in row.items() if name != OF_THE_MOMENT}) for row in result.rows)
+    rows = typed({name: cell for name, cell in row.items() if name != OF_THE_MOMENT} for row in result.rows)
     outcome = result.outcome | {"snapshot": result.outcome["snapshot"]["openRuns"]}
     return result.columns, rows, outcome
 
@@ -45,13 +46,14 @@ def test_every_relation_and_recipe_is_the_same_locally_hosted_and_rebuilt(team):
 
 def test_cells_and_parameters_keep_their_types(team):
     sql = """
-        SELECT 1.50 AS fixed, 'nan'::float8 AS odd, 170141183460469231731687303715884105727 AS huge, ARRAY[1, NULL] AS list,
+        SELECT 1.50 AS fixed, 'nan'::float8 AS odd, 170141183460469231731687303715884105727 AS huge,
+               ARRAY[1, NULL] AS list,
                interval '1 day 3 microseconds' AS span, date '2027-01-02' AS day, time '10:00' AS hour,
                timestamptz '2027-01-02 03:04:05.000006+02' AS at, 'a'::bytea AS raw, histogram(7) AS map, :text AS text,
                :items AS items, :fields AS fields"""
     params = {"text": "é\n'\\", "items": [1, 2], "fields": {"date": {"b": None}}}
     team.writer().spool.close()
-    assert repr(team.query(sql, **params).rows) == repr(team.local.query(sql, **params).rows)
+    assert typed(team.query(sql, **params).rows) == typed(team.local.query(sql, **params).rows)
 
 
 def test_the_commands_work_on_a_server(team):

@@ -91,12 +91,9 @@ def test_sigterm_and_a_read_only_folder_lose_nothing(team, tmp_path_factory):
     local = team.local
     local.set(store=local.root / "pyproject.toml" / "store")
     local.env["TMPDIR"] = str(temporary := tmp_path_factory.mktemp("temporary"))
-    local.write(
-        JOBS
-        + "    job('one')\n    everycall.flush()\n    print(flush=True)\n    job('four')\n    print(flush=True)\n    input()"
-    )
+    local.write(JOBS + "    job('one')\n    everycall.flush()\n    job('four')\n    print(flush=True)\n    input()")
     program = local.spawn("run", "app.py")
-    assert program.stdout.readline() == program.stdout.readline()
+    program.stdout.readline()
     program.terminate()
     assert program.wait() == -signal.SIGTERM
     [store] = temporary.glob("everycall-*")

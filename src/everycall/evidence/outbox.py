@@ -63,11 +63,14 @@ def listing(directory: str) -> list[Owed]:
         return []
 
 
-def size(directory: str) -> int:
+def size(directory: str, *, unshared_only: bool = False) -> int:
+    """With `unshared_only`, of the files that no longer have a name elsewhere in the store."""
     total = 0
     for owed in listing(directory):
         try:
-            total += os.stat(path(directory, owed.name)).st_size
+            status = os.stat(path(directory, owed.name))
         except FileNotFoundError:
             continue
+        if status.st_nlink == 1 or not unshared_only:
+            total += status.st_size
     return total

@@ -118,7 +118,7 @@ class Maintenance:
     def survey(self) -> None:
         """Bring `inventory` and `journals` up to date. The inventory leaves out what came from those journals."""
         tally.clear(self.directory)
-        self.owed_bytes = outbox.size(self.directory)
+        self.owed_bytes = outbox.size(self.directory, unshared_only=True)
         # A file seen before the journals is of a process that has a journal, or has written its last segment.
         self.accounted_for = {
             *layout.names(self.directory, layout.PACKS),
