@@ -17,6 +17,10 @@ if TYPE_CHECKING:
 def start(settings: Settings, starter: str | None, *, wanted: bool) -> None:
     from everycall.recorder import recording
 
+    if settings.upload_url is not None:
+        # Here, not on the uploader's thread, where the program could meet a standard module that is half loaded.
+        import everycall.upload.shipping  # noqa: F401
+
     def upkeep(exiting: bool) -> None:
         from everycall.store.upkeep import upkeep
 
