@@ -319,7 +319,8 @@ def test_counts_equal_cprofiles_on_a_real_package(project):
                 counts[code.co_qualname] += entry.callcount
         print(json.dumps(counts))
     """)
-    expected = json.loads(project.cli("run", "app.py").stdout)
+    expected = json.loads(project.call(sys.executable, "app.py").stdout)
+    assert project.cli("run", "app.py").returncode == 0
     counted = project.sql("""SELECT regexp_replace(fqn, '^markdown_it.rules_block.[a-z_]+.', ''), sum(calls_started)
                              FROM calling_contexts WHERE fqn LIKE 'markdown_it.rules_block.%' AND path LIKE '%.render%'
                              GROUP BY 1""")
