@@ -34,6 +34,7 @@ cdef Call *caller_of(Frame *frame, bint awaitable) except? NULL
 cdef Link thread_link(Frame *frame)
 cdef Site site_of(Call *call)
 cdef Link new_link(int kind, Frame *frame)
+cdef note_adoption(Link link)
 cdef pass_to_copies(Link link)
 cdef enter_run(Call *root)
 cdef leave_run(Call *root)

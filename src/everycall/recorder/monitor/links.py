@@ -29,6 +29,7 @@ main_context = cython.declare(object, None)
 naming_here = cython.declare(object, None)
 # Links by the id of a coroutine whose task was given a context, and so took no copy of its spawner's.
 adopted: dict[int, Link] = {}
+newest_adopted = cython.declare(uint64_t, 0)
 
 
 @cython.no_gc
@@ -100,7 +101,7 @@ def inherited(below: CallPointer) -> Link:
     link: Link = context_link()
     if below and below.state == PLANTED:
         link = newer(link, cast(Extras, below.extras).link)
-    if adopted and (task := current_task()) is not None:
+    if adopted and (link is None or link.serial < newest_adopted) and (task := current_task()) is not None:
         link = newer(link, adopted.get(id(task.get_coro())))
     return link
 
@@ -198,6 +199,12 @@ def name_links_by(function: object) -> None:
     """From now on each link notes the agent and prompt version that hold where it is made."""
     global naming_here
     naming_here = function
+
+
+def note_adoption(link: Link) -> None:
+    """Looking up the current task is slow, and needless wherever a newer link is in force."""
+    global newest_adopted
+    newest_adopted = link.serial
 
 
 def pass_to_copies(link: Link) -> None:

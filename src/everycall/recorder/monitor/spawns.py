@@ -43,6 +43,7 @@ from cython.cimports.everycall.recorder.monitor.links import (
     adopted,
     caller_of,
     new_link,
+    note_adoption,
     pass_to_copies,
 )
 from cython.cimports.everycall.recorder.monitor.structs import FREE, PLANTED, CallPointer, CallSlot
@@ -72,6 +73,8 @@ METHODS = cython.declare(
 CALLED_NAMES = {*METHODS, "Task", "copy_context"}
 
 builtin_hooks = cython.declare(dict, {})
+# By id, with the method, so that the id is not reused.
+method_roles = cython.declare(dict, {})
 # Links by the id of a thread or an executor's job that has yet to run.
 handed = cython.declare(dict, {})
 
@@ -96,8 +99,12 @@ def role_of(callee: Any) -> object:
         return COPIES_CONTEXT
     if kind is BuiltinFunctionType and callee in builtin_hooks:
         return builtin_hooks[callee]
-    if kind is MethodDescriptorType or kind is BuiltinFunctionType or name_of(kind) == "cython_function_or_method":
+    if kind is BuiltinFunctionType:
         return METHODS.get(callee.__name__)
+    if (role := method_roles.get(cast(cython.size_t, cast(p_void, callee)))) is not None:
+        return role[0]
+    if (kind is MethodDescriptorType or name_of(kind) == "cython_function_or_method") and callee.__name__ in METHODS:
+        return method_roles.setdefault(id(callee), (METHODS[callee.__name__], callee))[0]
     return None
 
 
@@ -143,6 +150,7 @@ def task_is_made(frame: FramePointer, code: Any, first_argument: object) -> None
     coroutine = first_argument if type(first_argument) is CoroutineType else local_in(frame, "coro")
     if has_context and type(coroutine) is CoroutineType:
         file_under(adopted, coroutine, link)
+        note_adoption(link)
 
 
 @cython.cfunc
