@@ -11,10 +11,10 @@ from pathlib import Path
 import pytest
 
 from everycall import settings
-from everycall.recorder import files, revision
-from everycall.recorder.definitions import Definitions
-from everycall.recorder.git import current_commit
-from everycall.recorder.project_code import ProjectCode, Source
+from everycall.recorder.identity import files, revision
+from everycall.recorder.identity.definitions import Definitions
+from everycall.recorder.identity.git import current_commit
+from everycall.recorder.identity.project_code import ProjectCode, Source
 
 
 @pytest.fixture(autouse=True)

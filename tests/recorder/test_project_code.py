@@ -8,7 +8,7 @@ import pytest
 
 import everycall
 from everycall import settings
-from everycall.recorder.project_code import ProjectCode
+from everycall.recorder.identity.project_code import ProjectCode
 
 SITE = "env/lib/python3/site-packages"
 

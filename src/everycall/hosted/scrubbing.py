@@ -81,7 +81,7 @@ def _remove_runs(services: Services, file: File) -> None:
     if not erased:
         return
     if found.tape is not None:
-        data = sealed.encode_dump(found.header, tombstones.without_runs(found.tape, erased))
+        data = sealed.encode_dump(found.header, [tombstones.without_runs(found.tape, erased)])
     else:
         settled, still_open = (
             None if facts is None else columns.encode_columns(columns.drop_runs(facts, erased))

@@ -8,14 +8,14 @@ import sys
 
 from everycall.recorder import faults
 from everycall.recorder.capture import Capturer
+from everycall.recorder.identity.project_code import ProjectCode
 from everycall.recorder.monitor import callbacks, calls, clock, interpreter, links, sight, spawns, sweeps, tape
 from everycall.recorder.monitor.watch import watch
 from everycall.recorder.process import forks, lineage, sigterm
-from everycall.recorder.project_code import ProjectCode
 from everycall.recorder.retention import captured, dumps, endings, failures, policy
 from everycall.recorder.runs import current_session
 from everycall.recorder.scopes import Scope
-from everycall.recorder.writing import collect, pending
+from everycall.recorder.writing import collect, pending, shedding
 from everycall.recorder.writing.threads import thread_id
 from everycall.recorder.writing.writer import Writer
 
@@ -95,7 +95,7 @@ class Recording:
             dormant=dormant,
             revision=revision,
         )
-        session.wake_writer, session.shed = self.writer.wake, collect.shed
+        session.wake_writer, session.shed = self.writer.wake, shedding.shed
         self.writer.resume()
         sigterm.guard(self.writer.bell, self.writer.resume)
 

@@ -9,8 +9,8 @@ from pathlib import Path
 from types import CodeType
 from typing import NamedTuple
 
-from everycall.recorder.definitions import Definitions
-from everycall.recorder.project_code import Source
+from everycall.recorder.identity.definitions import Definitions
+from everycall.recorder.identity.project_code import Source
 from everycall.web.visit import Row
 
 LINES_AROUND = 7

@@ -32,8 +32,8 @@ TYPE_CHECKING = False
 if TYPE_CHECKING:
     from types import CodeType
 
+    from everycall.recorder.identity.project_code import Source
     from everycall.recorder.marks import Marks
-    from everycall.recorder.project_code import Source
 
 CO_GENERATOR, CO_COROUTINE, CO_ITERABLE_COROUTINE, CO_ASYNC_GENERATOR = 0x20, 0x80, 0x100, 0x200
 MOST_ROOT_NAMES = 4096

@@ -15,8 +15,8 @@ from cython.cimports.everycall.recorder.monitor.spawns import CALLED_NAMES
 from cython.cimports.everycall.recorder.monitor.structs import NAMED_LIKE_TOOL
 from cython.cimports.everycall.recorder.monitor.watch import Watch, watch_for
 
+from everycall.recorder.identity.project_code import ProjectCode, Source
 from everycall.recorder.marks import Marks, listeners, marked
-from everycall.recorder.project_code import ProjectCode, Source
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:

@@ -8,4 +8,4 @@ cdef void touch(Node *node) noexcept
 cdef void count_in_new_bucket(Node *node, unsigned int bucket) noexcept
 cdef list histogram_of(Node *node)
 cdef void rename_root(Run run, Function function) noexcept
-cdef void free_tree(Run run) noexcept
+cdef put_away(Run run)

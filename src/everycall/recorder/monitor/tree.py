@@ -13,7 +13,7 @@ from cython.cimports.everycall.recorder.monitor.structs import (
     NodePointer,
     mix,
 )
-from cython.cimports.everycall.recorder.runs import Run
+from cython.cimports.everycall.recorder.runs import Run, session
 from cython.cimports.libc.stdint import uint64_t
 from cython.cimports.libc.stdlib import calloc, free
 from cython.cimports.libc.string import memcpy
@@ -140,7 +140,11 @@ def free_buckets(node: NodePointer) -> cython.void:
         free(node.buckets)
 
 
-def free_tree(run: Run) -> cython.void:
+def put_away(run: Run) -> None:
+    """Free a run that is written for the last time, or dropped."""
+    run.over, run.attached, run.issues, run.undecided = True, None, None, None
+    run.ledger = None
+    del session.runs[run.number]
     while run.nodes:
         node: NodePointer = run.nodes
         run.nodes = node.next_in_run

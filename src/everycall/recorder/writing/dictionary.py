@@ -8,7 +8,7 @@ from everycall.evidence import facts
 from everycall.recorder.foreign import ForeignFunction
 
 if TYPE_CHECKING:
-    from everycall.recorder.definitions import Definitions
+    from everycall.recorder.identity.definitions import Definitions
     from everycall.recorder.monitor.functions import Function, Site
     from everycall.recorder.runs import Batch
     from everycall.recorder.writing.collect import NewPath
@@ -34,7 +34,7 @@ class Dictionary:
     def _sources(self) -> Definitions:
         """Most processes run a revision that is described already, and never load the parser."""
         if self._definitions is None:
-            from everycall.recorder.definitions import Definitions
+            from everycall.recorder.identity.definitions import Definitions
 
             self._definitions = Definitions(self._process_started_at)
         return self._definitions

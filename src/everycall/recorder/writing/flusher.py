@@ -13,19 +13,19 @@ from everycall.errors import EverycallError, UploadBacklogError
 from everycall.evidence import facts
 from everycall.recorder import faults
 from everycall.recorder.encoder import Encoder
+from everycall.recorder.identity.revision import UNKNOWN, identify
 from everycall.recorder.issues import count_issue
 from everycall.recorder.monitor import sweeps
 from everycall.recorder.retention import dumps
-from everycall.recorder.revision import UNKNOWN, identify
 from everycall.recorder.runs import Batch, current_session
 from everycall.recorder.spool import Spool
-from everycall.recorder.writing import collect
+from everycall.recorder.writing import collect, shedding
 from everycall.recorder.writing.dictionary import Dictionary
 from everycall.recorder.writing.uploader import Uploader
 from everycall.version import VERSION
 
 if TYPE_CHECKING:
-    from everycall.recorder.project_code import ProjectCode
+    from everycall.recorder.identity.project_code import ProjectCode
     from everycall.settings import Settings
 
 REFRESH_SECONDS = 5
@@ -92,7 +92,7 @@ class Flusher:
         self._session.refusal = UploadBacklogError if self._backlogged and on_full == "fail" else None
         if not self._backlogged:
             return True
-        collect.shed(0 if closing or not was else BACKLOG_WHEN_STALLED)
+        shedding.shed(0 if closing or not was else BACKLOG_WHEN_STALLED)
         if not was:
             count_issue(None, "uploader", "backlog", f"budget_full_{on_full}")
             faults.warn("backlog", f"{UploadBacklogError()} on_full is {on_full}.")
@@ -154,7 +154,7 @@ class Flusher:
             f"cannot write to the store {self._settings.store}: {error}. The program goes on, and recording resumes "
             "when the store can be written. To use another folder, set EVERYCALL_STORE.",
         )
-        collect.shed(BACKLOG_WHEN_STALLED)
+        shedding.shed(BACKLOG_WHEN_STALLED)
 
 
 def _mark_values_lost(fact: facts.Fact) -> int:

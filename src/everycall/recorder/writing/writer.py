@@ -17,7 +17,7 @@ if TYPE_CHECKING:
     from collections.abc import Callable
 
     from everycall.evidence.facts import Revision
-    from everycall.recorder.project_code import ProjectCode
+    from everycall.recorder.identity.project_code import ProjectCode
     from everycall.recorder.writing.flusher import Flusher
     from everycall.settings import Settings
 

@@ -6,7 +6,7 @@ import sys
 from hashlib import blake2b
 
 from everycall.evidence.facts import Function
-from everycall.recorder import files
+from everycall.recorder.identity import files
 
 # A prompt is a raw string, in which comment marks and braces are text.
 TOKEN = re.compile(

@@ -7,9 +7,9 @@ from fnmatch import fnmatchcase
 from hashlib import blake2b
 
 from everycall.evidence.facts import Revision
-from everycall.recorder import distributions, files
-from everycall.recorder.git import current_commit
-from everycall.recorder.project_code import ENVIRONMENT_MARKERS, PACKAGE_FOLDERS, ProjectCode
+from everycall.recorder.identity import distributions, files
+from everycall.recorder.identity.git import current_commit
+from everycall.recorder.identity.project_code import ENVIRONMENT_MARKERS, PACKAGE_FOLDERS, ProjectCode
 from everycall.settings import Settings
 
 CAPTURE_POLICY_VERSION = "1"

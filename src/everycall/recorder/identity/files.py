@@ -9,7 +9,7 @@ import os
 from collections.abc import Iterator, Sequence
 
 import cython
-from cython.cimports.everycall.recorder import posix_folders as folders
+from cython.cimports.everycall.recorder.identity import posix_folders as folders
 from cython.cimports.libc.stdlib import free
 from cython.cimports.libc.string import memcpy, strlen, strncmp
 from cython.cimports.posix import fcntl, stat, stdlib, unistd

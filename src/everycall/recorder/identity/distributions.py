@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import os
 
-from everycall.recorder import files
+from everycall.recorder.identity import files
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:

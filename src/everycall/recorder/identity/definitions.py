@@ -10,9 +10,9 @@ from hashlib import blake2b
 from itertools import accumulate, islice
 from types import CodeType
 
-from everycall.recorder import files
-from everycall.recorder.project_code import Source
-from everycall.recorder.revision import changed_since
+from everycall.recorder.identity import files
+from everycall.recorder.identity.project_code import Source
+from everycall.recorder.identity.revision import changed_since
 
 # Shorter than the time between flushes, so that a module reloaded after an edit never meets its old text.
 TEXT_SECONDS = 0.2

@@ -2,7 +2,7 @@
 
 import os
 
-from everycall.recorder import files
+from everycall.recorder.identity import files
 
 
 def current_commit(folder: str) -> str | None:

@@ -5,10 +5,10 @@ from __future__ import annotations
 import os
 import sys
 
-from everycall.recorder import distributions, files
+from everycall.recorder.identity import distributions, files
 from everycall.settings import Settings, find_root
 
-OWN_FOLDER = os.path.dirname(os.path.dirname(os.path.realpath(__file__)))
+OWN_FOLDER = os.path.realpath(f"{os.path.dirname(__file__)}/../..")
 STANDARD_LIBRARY = os.path.dirname(os.path.realpath(os.__file__))
 PACKAGE_FOLDERS = ("site-packages", "dist-packages", "node_modules", "__pypackages__")
 ENVIRONMENT_MARKERS = ("pyvenv.cfg", "conda-meta")
