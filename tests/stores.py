@@ -10,6 +10,7 @@ import msgspec
 
 import everycall
 from everycall.evidence import facts
+from everycall.recorder.spool import Spool
 
 SESSION = "a" * 16
 SECOND = 10**9
@@ -79,7 +80,7 @@ class Store:
 
     def start(self, *settled, still_open=(), session=SESSION):
         """A process that stays alive until its spool is closed."""
-        spool = made_up.Spool(made_up.settings(self.directory), session, "rev")
+        spool = Spool(made_up.settings(self.directory), session, "rev")
         spool.append(_by_kind(settled), _by_kind(still_open), self._nodes)
         self._nodes = []
         return spool

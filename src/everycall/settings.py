@@ -216,13 +216,17 @@ class Settings:
         raise AttributeError("Settings are read-only. Pass them to everycall.start().")
 
 
+def defaults() -> dict[str, object]:
+    return {name: None if default is None else parse(default) for name, (parse, default, _) in DEFINITIONS.items()}
+
+
 def load(**overrides: object) -> Settings:
     """The settings of the project around the working directory. An override of None is not given."""
     try:
         root = os.environ.get(ROOT_VARIABLE) or find_root(os.getcwd())
     except FileNotFoundError:
         raise SettingsError("The working directory has been deleted. Change to the project's folder.") from None
-    values = {name: None if default is None else parse(default) for name, (parse, default, _) in DEFINITIONS.items()}
+    values = defaults()
     file = os.path.join(root, "pyproject.toml")
     for name, value in _file_settings(file).items():
         values[name] = parse_setting(name, value, f"{name} in [tool.everycall] of {file}")

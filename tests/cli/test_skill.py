@@ -3,7 +3,7 @@ import re
 import support_desk
 
 from everycall.catalog import RELATIONS
-from everycall.cli.skill import _sealed, skill_text
+from everycall.cli.skill import skill_text, with_checksum
 
 
 def test_the_skill_is_short_and_names_only_what_exists(project):
@@ -38,7 +38,7 @@ def test_install_replaces_an_older_version_but_not_the_users_edits(project):
     path = project.root / ".claude/skills/everycall/SKILL.md"
     assert project.cli("skill", "--install", cwd=project.root / "deep").returncode == 0
     assert path.read_text().startswith(skill_text())
-    path.write_text(_sealed("An older version.\n"), newline="\r\n")
+    path.write_text(with_checksum("An older version.\n"), newline="\r\n")
     assert project.cli("skill", "--install").returncode == 0
     path.write_text(edited := path.read_text() + "Our tenants are shops.\n")
     assert project.cli("skill", "--install").returncode == 2
@@ -46,6 +46,8 @@ def test_install_replaces_an_older_version_but_not_the_users_edits(project):
     assert path.read_text() == edited
     assert project.cli("skill", "--install", "--force").returncode == 0
     assert project.cli("skill", "--install", "elsewhere").returncode == 0
-    assert path.read_text() == (project.root / "elsewhere/everycall/SKILL.md").read_text() == _sealed(skill_text())
+    assert (
+        path.read_text() == (project.root / "elsewhere/everycall/SKILL.md").read_text() == with_checksum(skill_text())
+    )
     assert project.cli("skill", "--install", "pyproject.toml").returncode == 2
     assert "cannot be written" in project.last.stderr

@@ -5,7 +5,8 @@ from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
-from everycall.cli.look import CYAN, DIM, RED, YELLOW, Line, Look, Text, counted, duration, number, table
+from everycall.cli.look import CYAN, DIM, RED, YELLOW, Line, Look, Text, duration, number, table
+from everycall.spelling import counted
 
 CONTEXTS = """
     SELECT call_path_id, parent_call_path_id, fqn, edge_kind, call_site_file, call_site_line, calls_started,

@@ -19,9 +19,10 @@ from typing import Any
 import msgspec
 
 from everycall.cli import store_option
-from everycall.cli.look import counted, moment
-from everycall.cli.runs import add_source
+from everycall.cli.options import add_source
 from everycall.evidence import outbox, tombstones
+from everycall.spelling import counted, moment
+from everycall.sql import query
 from everycall.sql.remote import connect
 from everycall.store import erasure, exports, maintenance, snapshot
 from everycall.store.location import is_server
@@ -76,8 +77,6 @@ def _select(directory: str, arguments: argparse.Namespace) -> tuple[erasure.Sele
         by = "subject" if arguments.tenant is None else "tenant"
         with snapshot.take(directory) as view:
             return erasure.select(view, by, getattr(arguments, by)), not view.damage
-    from everycall.sql import query
-
     result = query(f"SELECT run_id FROM runs WHERE {arguments.where}", source=directory)
     run_ids = {row["run_id"] for row in result.rows}
     return erasure.Selection("condition", [], run_ids, 0, time.time_ns()), result.outcome["resultState"] == "complete"

@@ -24,12 +24,11 @@ from pathlib import Path
 from typing import NamedTuple
 
 from everycall import settings
+from everycall.cli import INTERRUPTED
 from everycall.cli.extras import needing
-from everycall.cli.look import counted
+from everycall.cli.options import add_parameters, add_source, read_sql
 from everycall.cli.progress import Progress
-from everycall.cli.query import _parameter, _read_sql
-from everycall.cli.query_formats import printable
-from everycall.cli.runs import add_source
+from everycall.cli.terminal import printable
 from everycall.errors import EverycallError
 from everycall.export import files, metrics
 from everycall.export.audit import AuditedSession
@@ -38,6 +37,7 @@ from everycall.export.evals import Examples
 from everycall.export.otlp import json_lines
 from everycall.export.otlp.spans import Traces
 from everycall.export.selection import Period
+from everycall.spelling import counted
 
 type Send = Callable[[Piece], None]
 
@@ -60,7 +60,7 @@ def configure(parser: argparse.ArgumentParser) -> None:
     evals.add_argument("sql", metavar="SQL", help="a query that gives model_request_id, call_id or run_id, or -")
     evals.add_argument("--comments", action="store_true", help="include the comments of feedback")
     for each in (otlp, evals):
-        each.add_argument("--param", action="append", default=[], type=_parameter, metavar="NAME=VALUE")
+        add_parameters(each)
     for each in (otlp, totals):
         each.add_argument("--since", type=_moment, metavar="WHEN", help="runs that started then or later: 2h, or ISO")
         each.add_argument("--until", type=_moment, metavar="WHEN", help="runs that started before then")
@@ -86,7 +86,7 @@ def main(arguments: argparse.Namespace) -> int:
         print("everycall: The export was stopped before its end.", file=sys.stderr, flush=True)
         if threading.active_count() > 1:
             # The query's thread is still inside DuckDB, where a normal exit would abort it.
-            os._exit(128 + signal.SIGINT)
+            os._exit(INTERRUPTED)
         raise
     outcome = session.outcome(0)
     gaps = list(summary.gaps)
@@ -105,7 +105,7 @@ def _otlp(arguments: argparse.Namespace, session: AuditedSession, progress: Prog
             from everycall.export.otlp import protobuf
             from everycall.export.otlp.endpoint import Endpoint
         endpoint = Endpoint(arguments.endpoint)
-    sql = None if arguments.sql is None else _read_sql(arguments.sql)
+    sql = None if arguments.sql is None else read_sql(arguments.sql)
     traces = Traces(session, sql, dict(arguments.param), _period(arguments), arguments.content)
     send: Send
     with ExitStack() as opened:
@@ -127,7 +127,7 @@ def _otlp(arguments: argparse.Namespace, session: AuditedSession, progress: Prog
 
 
 def _evals(arguments: argparse.Namespace, session: AuditedSession, progress: Progress) -> Summary:
-    examples = Examples(session, _read_sql(arguments.sql), dict(arguments.param), arguments.comments)
+    examples = Examples(session, read_sql(arguments.sql), dict(arguments.param), arguments.comments)
     with _output(arguments.output, progress) as (send, name):
         count = deliver(examples.pieces(), _showing(send, progress), arguments.source, "evals", name)
     noun = examples.kind.replace("_", " ")

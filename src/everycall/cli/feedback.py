@@ -9,7 +9,7 @@ examples:
 import argparse
 
 from everycall import ratings
-from everycall.cli.runs import add_source
+from everycall.cli.options import add_source
 from everycall.settings import load
 from everycall.sql import Session
 from everycall.sql.run_ids import find_run

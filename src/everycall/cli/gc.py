@@ -6,7 +6,7 @@ finishes whatever a crash left undone. It is safe beside running programs and qu
 
 import argparse
 
-from everycall import settings
+from everycall import settings, spelling
 from everycall.cli import store_option
 from everycall.errors import EverycallError
 from everycall.evidence import tombstones
@@ -34,13 +34,7 @@ def main(arguments: argparse.Namespace) -> int:
 
 def _policy(directory: str, size: str | None) -> settings.Settings:
     """Nothing is removed on the strength of a default, or of another project's settings."""
-    own, defaults = (
-        vars(settings.load()),
-        {
-            name: parse(default) if default is not None else None
-            for name, (parse, default, _) in settings.DEFINITIONS.items()
-        },
-    )
+    own, defaults = vars(settings.load()), settings.defaults()
     chosen = dict(own if own["store"] == directory else defaults)
     if size is not None:
         chosen["max_store_size"] = settings.parse_setting("max_store_size", size, "--max-store-size")
@@ -54,5 +48,5 @@ def _contents(directory: str) -> str:
         sizes = dict.fromkeys(("structure", "content", "dumps", "index"), 0)
         for file in view.files:
             sizes[file.tier] += file.bytes
-        tiers = ", ".join(f"{tier} {store_option.size(size)}" for tier, size in sizes.items())
-        return f"{store_option.size(sum(sizes.values()))} in {len(view.files):,} files ({tiers})"
+        tiers = ", ".join(f"{tier} {spelling.size(size)}" for tier, size in sizes.items())
+        return f"{spelling.size(sum(sizes.values()))} in {len(view.files):,} files ({tiers})"

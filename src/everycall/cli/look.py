@@ -5,10 +5,10 @@ import os
 import shutil
 import sys
 from collections.abc import Iterable, Sequence
-from datetime import UTC, datetime
 from typing import NamedTuple
 
-from everycall.cli.query_formats import printable
+from everycall.cli.terminal import printable, width_of
+from everycall.spelling import TIME_UNITS, scaled
 
 BOLD, DIM, RED, GREEN, YELLOW, CYAN = "1", "2", "31", "32", "33", "36"
 STATUS_COLORS = {
@@ -85,7 +85,7 @@ def _pieces(cell: Text | str | Line) -> list[Text]:
 
 
 def _length(cell: list[Text]) -> int:
-    return sum(len(printable(piece.text)) for piece in cell)
+    return sum(width_of(printable(piece.text)) for piece in cell)
 
 
 def status(word: str) -> Text:
@@ -97,18 +97,9 @@ def number(count: int | None) -> str:
     return f"{count:,}" if count else ""
 
 
-def counted(count: int, noun: str) -> str:
-    return f"{count:,} {noun}{'s' * (count != 1)}"
-
-
 def duration(nanoseconds: int | None) -> str:
+    """Always three digits, so that a column of them lines up."""
     if nanoseconds is None:
         return ""
-    for unit, size in (("h", 3600e9), ("min", 60e9), ("s", 1e9), ("ms", 1e6), ("us", 1e3)):
-        if (amount := nanoseconds / size) >= 0.9995:
-            return f"{amount:.{0 if amount >= 99.95 else 1 if amount >= 9.995 else 2}f} {unit}"
-    return f"{nanoseconds} ns"
-
-
-def moment(at: datetime) -> str:
-    return f"{at.astimezone(UTC):%Y-%m-%d %H:%M:%S}"
+    amount, unit = scaled(nanoseconds, TIME_UNITS)
+    return f"{amount:.{0 if amount >= 99.95 or unit == 'ns' else 1 if amount >= 9.995 else 2}f} {unit}"

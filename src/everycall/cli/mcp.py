@@ -8,7 +8,7 @@ import argparse
 import signal
 
 from everycall.cli.extras import needing
-from everycall.cli.runs import add_source
+from everycall.cli.options import add_source
 
 
 def configure(parser: argparse.ArgumentParser) -> None:

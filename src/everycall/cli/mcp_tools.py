@@ -7,7 +7,7 @@ from typing import Annotated, Any
 
 import msgspec
 
-from everycall.cli.query_schema import _as_text, _describe
+from everycall.cli.query_schema import table_text
 from everycall.cli.run_report import run_report
 from everycall.cli.skill import skill_text
 from everycall.errors import EverycallError
@@ -15,7 +15,6 @@ from everycall.export.audit import AuditedSession
 from everycall.sql import QueryError
 from everycall.sql.cells import as_json
 from everycall.sql.failures import explain_failure
-from everycall.sql.passes.relations import find_relation
 
 CONTENT_CHARACTERS = 32_000
 SHORTEST_CUT = 200
@@ -34,7 +33,7 @@ class Schema(msgspec.Struct, forbid_unknown_fields=True):
 
     def answer(self, session: AuditedSession) -> tuple[Reply, QueryError | None]:
         if self.table:
-            return {"text": _as_text(_describe(find_relation(self.table.strip().lower(), False, [])))}, None
+            return {"text": table_text(self.table)}, None
         return {"text": skill_text()[skill_text().index("## Terms") :]}, None
 
 
@@ -65,8 +64,6 @@ class Query(msgspec.Struct, forbid_unknown_fields=True):
         error = answer.error
         if error is None or error.code == "row_budget":
             error = _over_budget(len(shown), len(rows), error is not None, any(c.is_cut for row in rows for c in row))
-        elif error.code == "time_budget":
-            error = QueryError(error.code, error.message, "Narrow it with a filter.")
         return {"columns": columns if shown or left >= 0 else [], "rows": shown}, error
 
 

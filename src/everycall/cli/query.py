@@ -16,9 +16,8 @@ import signal
 import sys
 import threading
 
-import msgspec
-
 from everycall.cli import INTERRUPTED
+from everycall.cli.options import add_parameters, add_source, read_sql
 from everycall.cli.query_formats import FORMATS, Format, Plan
 from everycall.cli.query_schema import print_schema
 from everycall.sql import QueryError, Session
@@ -27,11 +26,11 @@ from everycall.sql import QueryError, Session
 def configure(parser: argparse.ArgumentParser) -> None:
     add = parser.add_argument
     add("sql", nargs="?", metavar="SQL", help="the query, or - to read it from stdin")
-    add("--param", action="append", default=[], type=_parameter, metavar="NAME=VALUE", help="JSON, or else text")
+    add_parameters(parser)
     add("--format", choices=FORMATS, default="table")
     add("--schema", action="store_true", help="describe the tables and their columns")
     add("--table", metavar="NAME", help="with --schema: only this table")
-    add("--from", dest="source", metavar="DIR|URL", help="the store or server to read (default: this project's)")
+    add_source(parser)
     add("--explain", action="store_true", help="show how the query would run, and read no value")
     add("--max-rows", type=_row_count, metavar="N", help="stop after N rows, with exit code 3 if there are more")
     add("--max-wall", type=_seconds, metavar="SECONDS", help="stop after this long, with exit code 3")
@@ -48,7 +47,7 @@ def main(arguments: argparse.Namespace) -> int:
                 raise QueryError("invalid_sql", "--schema and --table take no query.", "Leave one or the other out.")
             print_schema(arguments.table, arguments.internal, arguments.format)
             return 0
-        return _answer(_read_sql(arguments.sql), arguments, output)
+        return _answer(read_sql(arguments.sql), arguments, output)
     except QueryError as error:
         output.end(error.outcome)
         return error.exit_code
@@ -94,26 +93,6 @@ def _answer(sql: str, arguments: argparse.Namespace, output: Format) -> int:
         # The query's thread is still inside DuckDB, where a normal exit would abort it.
         os._exit(code)
     return code
-
-
-def _read_sql(given: str | None) -> str:
-    if given is None and sys.stdin.isatty():
-        raise QueryError("invalid_sql", "No query was given.", 'Try: everycall query "SELECT * FROM runs"')
-    data = sys.stdin.buffer if given in (None, "-") else io.BytesIO(os.fsencode(given))
-    try:
-        return io.TextIOWrapper(data, encoding="utf-8-sig").read()
-    except UnicodeDecodeError:
-        raise QueryError("invalid_sql", "The query is not UTF-8 text.", "Save it as UTF-8.") from None
-
-
-def _parameter(text: str) -> tuple[str, object]:
-    name, equals, value = text.partition("=")
-    if not name or not equals:
-        raise argparse.ArgumentTypeError(f"{text!r} is not NAME=VALUE")
-    try:
-        return name, msgspec.json.decode(os.fsencode(value))
-    except ValueError:
-        return name, value
 
 
 def _row_count(text: str) -> int:

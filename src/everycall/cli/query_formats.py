@@ -4,16 +4,14 @@ import csv
 import json
 import shutil
 import sys
-import unicodedata
-from collections.abc import Callable
 
-from everycall.sql.cells import Row, as_json, as_text, is_number
+from everycall.cli.terminal import printable, width_of
+from everycall.sql.cells import Row, as_json, as_spreadsheet_text, as_text, is_number
 from everycall.sql.outcome import Outcome, summarize
 
 GAP = "  "
 NARROWEST_CUT = 40
 WIDEST_PADDING = 120
-FORMULA_OPENERS = tuple("=+-@＝＋－＠")  # noqa: RUF001
 
 
 class Format:
@@ -67,9 +65,7 @@ class Csv(Format):
         self._writer.writerows([self._field(cell) for cell in line] for line in lines)
 
     def _field(self, cell: object) -> str:
-        text = "" if cell is None else as_text(cell)
-        if not is_number(cell) and (text.lstrip().startswith(FORMULA_OPENERS) or text.startswith(("\t", "\r"))):
-            text = "'" + text
+        text = "" if cell is None else as_spreadsheet_text(cell)
         return printable(text) if self._on_terminal else text
 
 
@@ -100,7 +96,7 @@ class Table(Format):
             print("Long cells were cut to fit; --format jsonl shows them whole.", file=sys.stderr)
 
     def _head(self, cells: list[list[str]]) -> None:
-        widths = [max(map(_width, column)) for column in zip(self._columns, *cells, strict=True)]
+        widths = [max(map(width_of, column)) for column in zip(self._columns, *cells, strict=True)]
         limit = WIDEST_PADDING
         if sys.stdout.isatty():
             limit = shutil.get_terminal_size().columns - len(GAP) * (len(widths) - 1)
@@ -114,13 +110,13 @@ class Table(Format):
     def _line(self, cells: list[str]) -> str:
         padded = []
         for text, width, numeric in zip(cells, self._widths, self._numeric, strict=True):
-            if self._longest_cell and _width(text) > self._longest_cell:
+            if self._longest_cell and width_of(text) > self._longest_cell:
                 text = text[: self._longest_cell]
-                while _width(text) >= self._longest_cell:
+                while width_of(text) >= self._longest_cell:
                     text = text[:-1]
                 text += "…"
                 self._cut = True
-            padding = " " * (width - _width(text))
+            padding = " " * (width - width_of(text))
             padded.append(padding + text if numeric else text + padding)
         return GAP.join(padded).rstrip() + "\n"
 
@@ -131,19 +127,6 @@ class Plan(Format):
     def write(self, columns: list[str], rows: list[Row]) -> None:
         for step, detail in rows:
             print(f"{step}:", *(f"  {printable(line)}" for line in detail.splitlines()), sep="\n")
-
-
-def printable(text: str, quote: Callable[[str], str] = ascii) -> str:
-    """Recorded text with its control characters spelt out, so that it cannot steer the terminal."""
-    if text.isprintable():
-        return text
-    return "".join(character if character.isprintable() else quote(character)[1:-1] for character in text)
-
-
-def _width(text: str) -> int:
-    if text.isascii():
-        return len(text)
-    return sum(0 if unicodedata.combining(each) else 1 + (unicodedata.east_asian_width(each) in "WF") for each in text)
 
 
 FORMATS: dict[str, type[Format]] = {"table": Table, "json": Json, "jsonl": JsonLines, "csv": Csv}

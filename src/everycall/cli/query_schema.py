@@ -22,6 +22,11 @@ def print_schema(table: str | None, internal: bool, format_name: str) -> None:
         print(*map(_as_text, tables), sep="\n\n")
 
 
+def table_text(name: str) -> str:
+    """One public table, as `--schema --table` prints it."""
+    return _as_text(_describe(find_relation(name.strip().lower(), False, [])))
+
+
 def _describe(relation: Relation) -> dict[str, Any]:
     columns = [
         {

@@ -4,21 +4,8 @@ from collections.abc import Mapping
 from typing import Any
 
 from everycall.cli import call_tree
-from everycall.cli.look import (
-    BOLD,
-    DIM,
-    RED,
-    YELLOW,
-    Line,
-    Look,
-    Text,
-    counted,
-    duration,
-    moment,
-    number,
-    status,
-    table,
-)
+from everycall.cli.look import BOLD, DIM, RED, YELLOW, Line, Look, Text, duration, number, status, table
+from everycall.spelling import counted, moment
 from everycall.sql import Session
 from everycall.sql.cells import as_json
 from everycall.sql.run_ids import find_run

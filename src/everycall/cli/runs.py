@@ -9,8 +9,10 @@ import argparse
 import sys
 
 from everycall.cli import look
-from everycall.cli.look import DIM, RED, Text, duration, moment, number
+from everycall.cli.look import DIM, RED, Text, duration, number
+from everycall.cli.options import add_source, positive
 from everycall.cli.run_report import SHORT_ID
+from everycall.spelling import counted, moment
 from everycall.sql import Session
 from everycall.sql.outcome import summarize
 
@@ -21,18 +23,6 @@ def configure(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("-n", type=positive, default=20, help="how many to list (default: %(default)s)")
     parser.add_argument("--failed", action="store_true", help="only runs that failed or were abandoned")
     add_source(parser)
-
-
-def add_source(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument(
-        "--from", dest="source", metavar="DIR|URL", help="the store or server to read (default: this project's)"
-    )
-
-
-def positive(text: str) -> int:
-    if not text.isdecimal() or not 0 < int(text) <= 1_000_000:
-        raise argparse.ArgumentTypeError(f"{text!a} is not a whole number from 1 to 1000000")
-    return int(text)
 
 
 def main(arguments: argparse.Namespace) -> int:
@@ -63,7 +53,7 @@ def main(arguments: argparse.Namespace) -> int:
     if not cells:
         print("No run has failed." if arguments.failed else "The store holds no run yet.", file=sys.stderr)
     elif older := result.rows[0]["listed"] - len(cells):
-        print(f"{look.counted(older, 'older run')} not shown; -n lists more.", file=sys.stderr)
+        print(f"{counted(older, 'older run')} not shown; -n lists more.", file=sys.stderr)
     if result.outcome["resultState"] != "complete":
         print(summarize(result.outcome), file=sys.stderr)
         return 1

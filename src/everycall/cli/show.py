@@ -9,8 +9,8 @@ import argparse
 import sys
 
 from everycall.cli import look
+from everycall.cli.options import add_source, positive
 from everycall.cli.run_report import TREE_ROWS, run_report
-from everycall.cli.runs import add_source, positive
 from everycall.sql import Session
 
 

@@ -38,10 +38,10 @@ def main(arguments: argparse.Namespace) -> int:
         present = path.read_text("utf-8-sig", "replace") if path.exists() else None
     except OSError as error:
         raise EverycallError(f"{path} cannot be written ({error.strerror}). Give --install another folder.") from None
-    if present and present != _sealed(present.partition(_SEAL)[0]) and not arguments.force:
+    if present and present != with_checksum(present.partition(_SEAL)[0]) and not arguments.force:
         raise EverycallError(f"{path} has been edited, or is not everycall's. Pass --force to replace it.")
     with whole_file(path, ORDINARY) as file:
-        file.write(_sealed(skill_text()).encode())
+        file.write(with_checksum(skill_text()).encode())
     print(f"Installed {path}")
     return 0
 
@@ -57,6 +57,6 @@ def _line(relation: Relation) -> str:
     return f"- `{relation.name}`: {relation.grain}{values}"
 
 
-def _sealed(text: str) -> str:
+def with_checksum(text: str) -> str:
     """The checksum lets a later install tell an older version of the file from one that holds the user's edits."""
     return f"{text}{_SEAL}{hashlib.sha256(text.encode()).hexdigest()[:12]} -->\n"

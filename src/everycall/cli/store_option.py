@@ -24,11 +24,3 @@ def opened(arguments: argparse.Namespace) -> Iterator[str]:
             f"The store at {directory} cannot be changed: {error.strerror}. It is still whole. "
             "Free some disk space, or run this as the user who recorded it, and try again."
         ) from None
-
-
-def size(count: float) -> str:
-    for unit in ("bytes", "KiB", "MiB"):
-        if count < 1024:
-            return f"{count:,.0f} {unit}" if unit == "bytes" else f"{count:,.1f} {unit}"
-        count /= 1024
-    return f"{count:,.1f} GiB"

@@ -12,8 +12,8 @@ import time
 
 from everycall import settings
 from everycall.cli import store_option
-from everycall.cli.look import counted
 from everycall.errors import EverycallError
+from everycall.spelling import counted, size
 from everycall.store import maintenance
 from everycall.upload.client import Client, ServerError
 from everycall.upload.shipping import Shipper
@@ -37,7 +37,7 @@ def main(arguments: argparse.Namespace) -> int:
         try:
             _ship_patiently(shipper)
         finally:
-            print(f"Uploaded {counted(shipper.files, 'file')}, {store_option.size(shipper.bytes)}.")
+            print(f"Uploaded {counted(shipper.files, 'file')}, {size(shipper.bytes)}.")
     for file in shipper.too_large:
         print(f"{file} is too large to upload, and was set aside.")
     return int(bool(shipper.too_large))

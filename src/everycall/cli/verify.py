@@ -6,7 +6,7 @@ The exit code is 0 if all is well and 1 if anything is damaged or missing.
 import argparse
 
 from everycall.cli import store_option
-from everycall.cli.look import counted
+from everycall.spelling import counted, size
 from everycall.store import snapshot
 from everycall.store.verification import verify
 
@@ -24,7 +24,7 @@ def main(arguments: argparse.Namespace) -> int:
         print(f"missing: {counted(report.missing_nodes, 'piece')} of content")
     if view.erased:
         print(f"An erasure of {counted(len(view.erased), 'run')} is unfinished. `everycall gc` finishes it.")
-    checked = f"Checked {counted(report.files, 'file')}, {store_option.size(report.bytes)}"
+    checked = f"Checked {counted(report.files, 'file')}, {size(report.bytes)}"
     if not report.damage and not report.missing_nodes:
         print(f"{checked}: all intact.")
         return 0

@@ -75,7 +75,7 @@ class Answer:
             remaining = deadline - time.monotonic()
             if remaining <= 0:
                 message = f"The query ran for more than {self._max_wall:g} s."
-                return QueryError("time_budget", message, "Narrow it with a filter, or raise --max-wall.")
+                return QueryError("time_budget", message, "Narrow it with a filter.")
             with contextlib.suppress(queue.Empty):
                 return self._handoff.get(timeout=min(remaining, POLL_SECONDS))
         return QueryError("cancelled", "The query was cancelled.", "Run it again for the whole answer.")

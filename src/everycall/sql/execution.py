@@ -104,7 +104,7 @@ class Execution:
             allowed = allowed and allowed - len(rows)
         if allowed == 0 and cursor.fetchone():
             message = f"The answer has more rows than the {self._request.max_rows:,} allowed."
-            raise QueryError("row_budget", message, "Add a LIMIT or a filter, or raise --max-rows.")
+            raise QueryError("row_budget", message, "Add a LIMIT or a filter.")
 
     def _explain(self, prepared: Prepared, staging: Staging, sql: str) -> list[Row]:
         [(_, plan)] = self._engine.execute(f"EXPLAIN {sql}").fetchall()

@@ -5,6 +5,7 @@ from collections.abc import Sequence
 from typing import Any
 
 from everycall.errors import EverycallError
+from everycall.spelling import counted
 
 type Outcome = dict[str, Any]
 
@@ -87,14 +88,13 @@ def conclude(
 
 def summarize(outcome: Outcome) -> str:
     """The outcome as a sentence or two for people."""
-    rows = outcome["rowsStreamed"]
-    parts = [f"{rows:,} row{'s' * (rows != 1)}, {outcome['resultState'].replace('_', ' ')}."]
+    parts = [f"{counted(outcome['rowsStreamed'], 'row')}, {outcome['resultState'].replace('_', ' ')}."]
     reads = outcome["valueEvaluations"]
     if reads["unavailable"]:
         reasons = ", ".join(f"{count:,} {reason}" for reason, count in reads["byReason"].items())
         parts.append(f"{reads['unavailable']:,} of {reads['attempted']:,} value reads were unavailable: {reasons}.")
     if damaged := len(outcome["damagedFiles"]):
-        parts.append(f"The store has {damaged:,} damaged file{'s' * (damaged != 1)}; see `everycall verify`.")
+        parts.append(f"The store has {counted(damaged, 'damaged file')}; see `everycall verify`.")
     if error := outcome["error"]:
         parts.append(f"{error['message']} {error['remedy']}")
     return " ".join(parts)

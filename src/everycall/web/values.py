@@ -6,6 +6,7 @@ from itertools import islice
 from typing import Any
 
 from everycall.evidence.values import TAGS
+from everycall.spelling import counted
 from everycall.sql.cells import as_json, as_text
 
 type Path = tuple[str | int, ...]
@@ -95,7 +96,7 @@ def _node(value: object, path: Path, start: int, characters: int) -> Node:
     if isinstance(value, dict) and (tag := next(iter(value))) in TAGS and (node := _tagged(tag, value, path)):
         return node
     kind, noun = ("object", "key") if isinstance(value, dict) else ("list", "item")
-    return Node(kind, path, f"{len(value):,} {noun}{'s' * (len(value) != 1)}", [], start, max(len(value) - start, 0))
+    return Node(kind, path, counted(len(value), noun), [], start, max(len(value) - start, 0))
 
 
 def _tagged(tag: str, value: dict[str, Any], path: Path) -> Node | None:

@@ -1,23 +1,26 @@
 """Numbers, times and ids as the pages spell them. What is unknown is a dash, never a zero."""
 
 from collections.abc import Callable, Iterator
-from datetime import UTC, datetime
+from datetime import datetime
 from decimal import Decimal
 
+from everycall import spelling
+from everycall.spelling import counted
 from everycall.sql.cells import as_text, is_number
 
 UNKNOWN = "\N{EN DASH}"
-TIME_UNITS = ((3600e9, " h"), (60e9, " min"), (1e9, " s"), (1e6, " ms"), (1e3, " µs"))
-MAGNITUDES = ((1e12, "T"), (1e9, "B"), (1e6, "M"), (1e3, "k"))
+MAGNITUDES = ((1e12, "T"), (1e9, "B"), (1e6, "M"), (1e3, "k"), (1, ""))
 
 
-def _scaled(amount: float, units: tuple[tuple[float, str], ...], smallest: str) -> str:
-    size, unit = next((each for each in units if abs(amount) >= each[0] * 0.9995), (1, smallest))
-    return f"{float(f'{amount / size:.3g}'):,g}{unit}"
+def _scaled(amount: float, units: spelling.Units, gap: str) -> str:
+    amount, unit = spelling.scaled(amount, units)
+    return f"{float(f'{amount:.3g}'):,g}{gap}{unit}"
 
 
 def duration(nanoseconds: float | None) -> str:
-    return UNKNOWN if nanoseconds is None else _scaled(nanoseconds, TIME_UNITS, " ns") if nanoseconds else "0"
+    if nanoseconds is None:
+        return UNKNOWN
+    return _scaled(nanoseconds, spelling.TIME_UNITS, " ").replace("us", "µs") if nanoseconds else "0"
 
 
 def compact(amount: float | None) -> str:
@@ -26,10 +29,6 @@ def compact(amount: float | None) -> str:
 
 def number(amount: float | None) -> str:
     return UNKNOWN if amount is None else f"{amount:,.0f}"
-
-
-def counted(count: int, noun: str) -> str:
-    return f"{count:,} {noun}{'s' * (count != 1)}"
 
 
 def percent(share: float | None) -> str:
@@ -51,7 +50,7 @@ def rating(mean: float | None) -> str:
 
 
 def moment(at: datetime | None) -> str:
-    return UNKNOWN if at is None else f"{at.astimezone(UTC):%Y-%m-%d %H:%M:%S}"
+    return UNKNOWN if at is None else spelling.moment(at)
 
 
 def short(identifier: str) -> str:

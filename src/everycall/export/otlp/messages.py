@@ -5,9 +5,7 @@ The formats are told apart by shape. A part that is not known is passed on whole
 
 from typing import Any
 
-import msgspec
-
-from everycall.sql.cells import as_json
+from everycall.sql.cells import as_json, from_text
 
 type Json = dict[str, Any]
 
@@ -143,17 +141,9 @@ def _part(part: Any) -> Json:
 def _tool_call(call: Json) -> Json:
     arguments = _first(call, "arguments", "input", "args")
     if isinstance(arguments, str):
-        arguments = _parsed(arguments)
+        arguments = from_text(arguments)  # A model's arguments are not always JSON.
     identifier = _first(call, "call_id", "toolUseId", "id")
     return {"type": "tool_call", "id": identifier, "name": call.get("name"), "arguments": arguments}
-
-
-def _parsed(text: str) -> object:
-    """A model's arguments are not always JSON."""
-    try:
-        return msgspec.json.decode(text)
-    except (msgspec.DecodeError, RecursionError):
-        return text
 
 
 def _tool_result(identifier: object, response: object) -> Json:

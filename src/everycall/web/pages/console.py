@@ -9,11 +9,10 @@ from functools import cache
 from pathlib import Path
 from typing import IO
 
-import msgspec
 from starlette.responses import Response, StreamingResponse
 
 from everycall.catalog import GROUPS
-from everycall.sql.cells import as_text, is_number
+from everycall.sql.cells import as_spreadsheet_text, from_text
 from everycall.web.visit import HEADERS, QUERY_SECONDS, Visit
 
 SHOWN_ROWS = 500
@@ -21,7 +20,6 @@ DOWNLOAD_ROWS = 1_000_000
 FIRST_QUERY = "SELECT run_id, started_at, entrypoint, status\nFROM runs\nORDER BY started_at DESC\nLIMIT 20"
 # Strings, quoted names, comments and casts are matched too, so that a colon inside one is passed over.
 PARAMETER = re.compile(r"""'[^']*'|"[^"]*"|--[^\n]*|/\*.*?(?:\*/|\Z)|::|:([A-Za-z_]\w*)""", re.DOTALL)
-FORMULA = re.compile(r"[\t\r]|\s*[-=+@\uff0d\uff1d\uff0b\uff20]")
 
 
 def page(visit: Visit) -> Response:
@@ -73,21 +71,11 @@ def _typed_parameters(visit: Visit) -> dict[str, str]:
 
 
 def _parse(typed: dict[str, str]) -> dict[str, object]:
-    """As with --param, a value is JSON where it parses as JSON, and else text."""
-    parsed: dict[str, object] = {}
-    for name, text in typed.items():
-        try:
-            parsed[name] = msgspec.json.decode(text)
-        except (ValueError, RecursionError):
-            parsed[name] = text
-    return parsed
+    return {name: from_text(text) for name, text in typed.items()}
 
 
 def _field(cell: object) -> str | None:
-    if cell is None:
-        return None
-    text = as_text(cell)
-    return "'" + text if not is_number(cell) and FORMULA.match(text) else text
+    return None if cell is None else as_spreadsheet_text(cell)
 
 
 def _blocks(file: IO[bytes]) -> Iterator[bytes]:

@@ -1,0 +1,29 @@
+"""Counts, sizes and times as the terminal and the pages spell them."""
+
+from datetime import UTC, datetime
+
+type Units = tuple[tuple[float, str], ...]
+
+TIME_UNITS: Units = ((3600e9, "h"), (60e9, "min"), (1e9, "s"), (1e6, "ms"), (1e3, "us"), (1, "ns"))
+
+
+def counted(count: int, noun: str) -> str:
+    return f"{count:,} {noun}{'s' * (count != 1)}"
+
+
+def scaled(amount: float, units: Units) -> tuple[float, str]:
+    """The amount in the largest unit of which, rounded to three digits, it holds at least one."""
+    each, unit = next(((each, unit) for each, unit in units if abs(amount) >= each * 0.9995), units[-1])
+    return amount / each, unit
+
+
+def size(count: float) -> str:
+    for unit in ("bytes", "KiB", "MiB"):
+        if count < 1024:
+            return f"{count:,.0f} {unit}" if unit == "bytes" else f"{count:,.1f} {unit}"
+        count /= 1024
+    return f"{count:,.1f} GiB"
+
+
+def moment(at: datetime) -> str:
+    return f"{at.astimezone(UTC):%Y-%m-%d %H:%M:%S}"
