@@ -18,6 +18,7 @@ from everycall.cli import look
 from everycall.cli.extras import needing
 from everycall.cli.serve import add_data
 from everycall.errors import EverycallError
+from everycall.spelling import counted, moment
 
 SCOPES = ("ingest", "structure", "content", "admin")
 
@@ -84,9 +85,9 @@ def main(arguments: argparse.Namespace) -> int:
                     logged = [(_moment(each.at), each.token_id, each.action, each.detail) for each in entries]
                     _print(("at", "token", "action", "detail"), logged)
                 case "replay" if arguments.discard:
-                    print(f"Deleted {look.counted(repairs.discard_dead_letters(services, project_id), 'dead letter')}.")
+                    print(f"Deleted {counted(repairs.discard_dead_letters(services, project_id), 'dead letter')}.")
                 case "replay":
-                    print(f"Queued {look.counted(repairs.replay(services, project_id), 'dead letter')} again.")
+                    print(f"Queued {counted(repairs.replay(services, project_id), 'dead letter')} again.")
                 case "rebuild":
                     repairs.rebuild(services, project_id)
                     print(f"Rebuilt {arguments.project}.")
@@ -101,7 +102,7 @@ def _print(headings: Sequence[str], rows: Iterable[Sequence[str]]) -> None:
 
 
 def _moment(nanoseconds: int | None) -> str:
-    return "" if nanoseconds is None else look.moment(datetime.fromtimestamp(nanoseconds / 1e9, UTC))
+    return "" if nanoseconds is None else moment(datetime.fromtimestamp(nanoseconds / 1e9, UTC))
 
 
 def _describe_age(nanoseconds: int | None) -> str:
