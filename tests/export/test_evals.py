@@ -2,9 +2,11 @@ import json
 import random
 
 import pytest
-from stores import dictionary, fact, flip_a_bit, run_id
+from stores import NOON, dictionary, fact, flip_a_bit, run_id
 
 from everycall.evidence import facts
+from everycall.export.evals import Examples
+from everycall.sql import Session
 
 
 def export(project, *options, exit_code=0, **more):
@@ -86,3 +88,15 @@ def test_whatever_is_missing_makes_the_export_incomplete(project, store):
 def test_a_bad_query_gets_a_message(desk, sql, said):
     assert export(desk, sql, exit_code=2) == []
     assert said in desk.last.stderr
+
+
+def test_slices_keep_the_order_and_draw_a_sample_once(project, store, monkeypatch):
+    store.write(*(fact(facts.Run, run_id=run_id(n), started_at=NOON - n // 2 * 1000) for n in range(40)))
+    monkeypatch.setattr("everycall.export.selection.SLICE_CHARACTERS", 7 * 33)
+    sample = "(SELECT run_id FROM runs ORDER BY random() LIMIT 30) UNION ALL SELECT 'no,such'"
+    with Session(project.store) as session:
+        examples = Examples(session, sample, {}, comments=False)
+        lines = [json.loads(line) for piece in examples.pieces() for line in piece.data.splitlines()]
+    ids = [line["ids"]["run_id"] for line in lines]
+    assert (len(ids), examples.absent) == (30, 1)
+    assert ids == [each for n in reversed(range(20)) for each in (run_id(2 * n), run_id(2 * n + 1)) if each in ids]

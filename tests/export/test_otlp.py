@@ -201,6 +201,10 @@ def test_slices_give_the_same_spans_as_one_query(project, store, monkeypatch):
         [piece] = Traces(session, None, {}, Period(), content=False).pieces(json_lines)
     assert read(piece.data.decode()) == export(project)
     assert piece.items == 50
+    monkeypatch.setattr("everycall.export.selection.SLICE_CHARACTERS", 12 * 33)
+    with Session(project.store) as session:
+        [chosen] = Traces(session, "SELECT run_id FROM runs", {}, Period(), content=False).pieces(json_lines)
+    assert chosen.data == piece.data
 
 
 def test_a_receiver_gets_the_same_spans_as_a_file_after_a_retry(desk):

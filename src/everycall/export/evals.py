@@ -7,7 +7,7 @@ from operator import itemgetter
 from typing import Any, NamedTuple
 
 from everycall.export.delivery import Piece
-from everycall.export.selection import chosen_ids, is_root, rows_of
+from everycall.export.selection import SLICE_IDS, chosen_ids, is_root, rows_of, select
 from everycall.sql import Session
 from everycall.sql.cells import as_json
 
@@ -21,11 +21,12 @@ _WHOLE = (None, "available", "not_applicable")
 
 
 class Grain(NamedTuple):
-    """`item` is a row of `table`. `kept` is the retained call that it is, or that stands for it."""
+    """`item` is the columns `own` of a row of `table`. `kept` is the retained call that it is or that stands for it."""
 
     kind: str
     table: str
     key: str
+    own: str
     kept: str
     columns: str
 
@@ -34,20 +35,34 @@ _OF_CALL = "kept.call_id = item.call_id"
 _ROOT = is_root("kept", "item")
 _CALL_STATES = """kept.args_state AS input_state, kept.return_state AS output_state, kept.error_state,
                   kept.error AS error, item.error_type, kept.args_taken_at, NULL AS model_request_id"""
-_RUN = Grain("run", "runs", "run_id", _ROOT, f"item.input AS input, item.output AS output, {_CALL_STATES}")
+_COMMON = "run_id, started_at, status"
+_RUN = Grain(
+    "run",
+    "runs",
+    "run_id",
+    f"{_COMMON}, entry_function_id, error_type, input, output",
+    _ROOT,
+    f"item.input AS input, item.output AS output, {_CALL_STATES}",
+)
 # The first of these that a query gives decides what a line is.
 GRAINS = {
     "model_request_id": Grain(
         "model_request",
         "model_requests",
         "model_request_id",
+        f"{_COMMON}, model_request_id, call_id, request, response, request_state, response_state",
         _OF_CALL,
         """item.request AS input, item.response AS output, item.request_state AS input_state,
            item.response_state AS output_state, NULL AS error_state, NULL AS error, NULL AS error_type,
            NULL AS args_taken_at, item.model_request_id""",
     ),
     "call_id": Grain(
-        "call", "retained_calls", "call_id", _OF_CALL, f'item.args AS input, item."return" AS output, {_CALL_STATES}'
+        "call",
+        "retained_calls",
+        "call_id",
+        f'{_COMMON}, call_id, error_type, args, "return"',
+        _OF_CALL,
+        f'item.args AS input, item."return" AS output, {_CALL_STATES}',
     ),
     "run_id": _RUN,
     "execution_id": _RUN,
@@ -55,33 +70,36 @@ GRAINS = {
 
 
 class Examples:
-    """`unavailable` and `absent` are final once the pieces end."""
+    """`unavailable` is final once the pieces end."""
 
     def __init__(self, session: Session, sql: str, params: Mapping[str, object], comments: bool) -> None:
         name, chosen = chosen_ids(session, sql, params, tuple(GRAINS))
-        self.kind = GRAINS[name].kind
-        self.unavailable: Counter[str] = Counter()
-        self.absent = 0
+        self._grain = GRAINS[name]
+        self._selection = select(session, chosen, params, self._grain.table, self._grain.key)
+        self._session = session
         self._comments = comments
-        answer = session.stream(_query(GRAINS[name], chosen, comments), params)
-        self._rows = (dict(zip(answer.columns, row, strict=True)) for row in rows_of(answer))
+        self.kind = self._grain.kind
+        self.absent = self._selection.absent
+        self.unavailable: Counter[str] = Counter()
 
     def pieces(self) -> Iterator[Piece]:
         lines: list[bytes] = []
         run_ids: set[str] = set()
         size = 0
-        for done, (_, group) in enumerate(groupby(self._rows, itemgetter("id")), 1):
+        for done, (_, group) in enumerate(groupby(self._rows(), itemgetter("id")), 1):
             rows = list(group)
-            if rows[0]["run_id"] is None:
-                self.absent += 1
-                continue
             lines.append(as_json(self._example(rows)).encode() + b"\n")
             run_ids.add(rows[0]["run_id"])
             size += len(lines[-1])
             if size >= PIECE_BYTES:
-                yield Piece(b"".join(lines), run_ids, len(lines), done / rows[0]["total"])
+                yield Piece(b"".join(lines), run_ids, len(lines), done / self._selection.size)
                 lines, run_ids, size = [], set(), 0
         yield Piece(b"".join(lines), run_ids, len(lines), 1)
+
+    def _rows(self) -> Iterator[dict[str, Any]]:
+        for ids in self._selection.slices:
+            answer = self._session.stream(_query(self._grain, self._comments), {"ids": ids})
+            yield from (dict(zip(answer.columns, row, strict=True)) for row in rows_of(answer))
 
     def _example(self, rows: list[dict[str, Any]]) -> dict[str, Any]:
         """The rows differ only in their feedback."""
@@ -126,26 +144,26 @@ def _lack(value: object, state: str | None) -> str | None:
 
 def _versions(table: str, names: tuple[str, ...], key: str) -> str:
     lists = ", ".join(f"list_sort(list_distinct(list({name}))) AS {name}" for name in names)
-    return f"(SELECT {key} AS id, {lists} FROM {table} GROUP BY {key})"
+    return f"(SELECT {key} AS id, {lists} FROM {table} WHERE {key} IN (SELECT {key} FROM item) GROUP BY {key})"
 
 
-def _query(grain: Grain, chosen: str, comments: bool) -> str:
+def _query(grain: Grain, comments: bool) -> str:
     retrieved_by = "run_id" if grain is _RUN else "call_id"
     return f"""
-        WITH chosen AS ({chosen})
-        SELECT chosen.id, (SELECT count(*) FROM chosen) AS total, item.run_id, kept.call_id, kept.fqn, item.started_at,
+        WITH chosen AS ({SLICE_IDS}),
+        item AS (SELECT {grain.own} FROM {grain.table} WHERE {grain.key} IN (SELECT id FROM chosen))
+        SELECT item.{grain.key} AS id, item.run_id, kept.call_id, kept.fqn, item.started_at,
                item.status, {grain.columns}, run.conversation_id, run.request_id, run.revision_id, run.outcome_version,
                {", ".join(f"run.{name}" for name in RUN_FIELDS)}, revision.git_commit, code.local_definition_hash,
                {", ".join(f"asked.{name}" for name in REQUEST_VERSIONS)},
                {", ".join(f"found.{name}" for name in RETRIEVAL_VERSIONS)},
                rated.feedback_id, rated.name, rated.rating, rated.received_at, rated.late{", rated.comment" * comments}
-        FROM chosen
-        LEFT JOIN {grain.table} AS item ON item.{grain.key} = chosen.id
+        FROM item
         LEFT JOIN retained_calls AS kept ON {grain.kept}
         LEFT JOIN runs AS run ON run.run_id = item.run_id
         LEFT JOIN revisions AS revision ON revision.revision_id = run.revision_id
         LEFT JOIN functions AS code ON code.revision_id = run.revision_id AND code.function_id = kept.function_id
-        LEFT JOIN {_versions("model_requests", REQUEST_VERSIONS, grain.key)} AS asked ON asked.id = chosen.id
+        LEFT JOIN {_versions("model_requests", REQUEST_VERSIONS, grain.key)} AS asked ON asked.id = item.{grain.key}
         LEFT JOIN {_versions("retrievals", RETRIEVAL_VERSIONS, retrieved_by)} AS found ON found.id = item.{retrieved_by}
         LEFT JOIN feedback AS rated ON rated.run_id = item.run_id
-        ORDER BY item.started_at, chosen.id, rated.received_at, rated.feedback_id"""
+        ORDER BY item.started_at, item.{grain.key}, rated.received_at, rated.feedback_id"""

@@ -1,4 +1,4 @@
-"""What an export covers: a user's query, made part of our own, and a period."""
+"""What an export covers: the ids that a user's query gives, and a period. Both come in slices."""
 
 from collections.abc import Iterator, Mapping
 from contextlib import closing
@@ -12,6 +12,19 @@ from everycall.sql import Answer, QueryError, Session
 from everycall.sql.cells import Row
 from everycall.sql.dialect import Flavour
 from everycall.sql.passes import prepare
+
+# A slice travels in its query, which a server takes up to 4 MiB of.
+SLICE_CHARACTERS = 3_300_000
+# The ids of one slice, which is given as the parameter `ids`.
+SLICE_IDS = "SELECT unnest(string_split(:ids, ',')) AS id"
+
+
+class Selection(NamedTuple):
+    """Each slice is ids joined by commas, oldest first. `absent` counts the ids that the store does not hold."""
+
+    slices: list[str]
+    size: int
+    absent: int
 
 
 class Period(NamedTuple):
@@ -46,6 +59,26 @@ def chosen_ids(session: Session, sql: str, params: Mapping[str, object], names: 
             return name, f"SELECT DISTINCT {name}::text AS id FROM {given} WHERE {name} IS NOT NULL"
     remedy = f"Select {' or '.join(names)}, as in: SELECT run_id FROM runs WHERE status = 'failed'."
     raise QueryError("invalid_sql", "The query does not say what to export.", remedy)
+
+
+def select(session: Session, chosen: str, params: Mapping[str, object], table: str, key: str) -> Selection:
+    """The rows of `table` whose `key` is `chosen`. That runs only once, because it may be a random sample."""
+    sql = f"""SELECT item.{key} FROM ({chosen}) AS chosen LEFT JOIN {table} AS item ON item.{key} = chosen.id
+              ORDER BY item.started_at, chosen.id"""
+    slices: list[str] = []
+    ids: list[str] = []
+    size = absent = characters = 0
+    for (found,) in rows_of(session.stream(sql, params)):
+        if found is None:
+            absent += 1
+            continue
+        ids.append(found)
+        size += 1
+        characters += len(found) + 1
+        if characters >= SLICE_CHARACTERS:
+            slices.append(",".join(ids))
+            ids, characters = [], 0
+    return Selection([*slices, ",".join(ids)] if ids else slices, size, absent)
 
 
 def _columns(session: Session, sql: str, given: str, params: Mapping[str, object]) -> list[str]:

@@ -5,7 +5,7 @@ A column is named after the attribute that it becomes.
 
 from typing import NamedTuple
 
-from everycall.export.selection import Period, is_root
+from everycall.export.selection import SLICE_IDS, Period, is_root
 
 # These come first in a row, in this order, and then the attributes, and then the content.
 HEAD = (
@@ -182,21 +182,19 @@ def _select(sort: Spans, names: tuple[str, ...]) -> str:
         FROM {sort.source}"""
 
 
-def span_query(chosen: str | None, period: Period, content: bool) -> str:
-    """`chosen` is SQL for the ids of runs. A span whose parent was not kept hangs from its run's."""
+def span_query(by_ids: bool, period: Period, content: bool) -> str:
+    """With `by_ids`, of the runs in the parameter `ids`. A span whose parent was not kept hangs from its run's."""
     names = (*ATTRIBUTES, *CONTENT * content)
-    # What is left-joined must not depend on `chosen`: that is refused once `chosen` has met an unavailable value.
     return f"""
-        WITH timely AS (
+        WITH run AS (
             SELECT run_id, started_at, entry_function_id, conversation_id, service, revision_id FROM runs
-            WHERE {period.holds("started_at")}),
-        run AS (SELECT * FROM timely {f"WHERE run_id IN ({chosen})" if chosen else ""}),
+            WHERE {period.holds("started_at")}{f" AND run_id IN ({SLICE_IDS})" * by_ids}),
         kept AS (
             SELECT run_id, call_id, parent_call_id, function_id, fqn, started_at, duration_ns, status, error_type,
                    retention_reasons{', args, "return", error' * content}
-            FROM retained_calls WHERE run_id IN (SELECT run_id FROM timely)),
+            FROM retained_calls WHERE run_id IN (SELECT run_id FROM run)),
         branch AS (
-            SELECT kept.* FROM kept JOIN timely AS run ON run.run_id = kept.run_id WHERE ({_IS_ROOT}) IS NOT TRUE)
+            SELECT kept.* FROM kept JOIN run ON run.run_id = kept.run_id WHERE ({_IS_ROOT}) IS NOT TRUE)
         SELECT span.run_id, span.place,
                CASE WHEN span.place = 0 THEN left(span.run_id, 16) ELSE left(md5(span.id), 16) END AS span_id,
                CASE WHEN span.place > 0 THEN coalesce(left(md5(above.call_id), 16), left(span.run_id, 16))

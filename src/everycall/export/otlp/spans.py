@@ -9,7 +9,7 @@ from everycall import __version__
 from everycall.export.delivery import Piece
 from everycall.export.otlp import messages
 from everycall.export.otlp.query import ATTRIBUTES, CONTENT, HEAD, span_query
-from everycall.export.selection import Period, chosen_ids, rows_of
+from everycall.export.selection import Period, chosen_ids, rows_of, select
 from everycall.sql import Session
 from everycall.sql.cells import Row, as_json
 
@@ -55,12 +55,15 @@ class Traces:
     def __init__(
         self, session: Session, sql: str | None, params: Mapping[str, object], period: Period, content: bool
     ) -> None:
-        chosen = None if sql is None else chosen_ids(session, sql, params, ("run_id", "execution_id"))[1]
         self.runs = self.running = self.uncaptured = 0
-        # Sorting spans takes memory, so they come in slices. A user's query may be a sample, and must run only once.
-        periods = [period] if chosen else period.slices(session, SLICE_RUNS)
-        self._slices = len(periods)
-        answers = (session.stream(span_query(chosen, each, content), params) for each in periods)
+        # Sorting spans takes memory, so they come in slices.
+        if sql is None:
+            slices = [(each, "") for each in period.slices(session, SLICE_RUNS)]
+        else:
+            _, chosen = chosen_ids(session, sql, params, ("run_id", "execution_id"))
+            slices = [(period, ids) for ids in select(session, chosen, params, "runs", "run_id").slices]
+        self._slices = len(slices)
+        answers = (session.stream(span_query(bool(ids), each, content), {"ids": ids}) for each, ids in slices)
         self._rows = chain.from_iterable(map(rows_of, answers))
 
     def pieces(self, encoding: Encoding) -> Iterator[Piece]:
