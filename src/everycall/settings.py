@@ -127,6 +127,7 @@ def durations(value: object) -> dict[str, float]:
 
 
 LISTS = (names, modules, durations)
+OF_SERVER = ("database_url", "storage_url", "clickhouse_url")
 # name: (parser, default, meaning)
 DEFINITIONS: dict[str, tuple[Callable[[object], object], object, str]] = {
     "store": (folder, ".everycall", "the folder that holds the record"),

@@ -2,8 +2,10 @@
 
 import argparse
 import importlib
+import os
 import signal
 import sys
+from types import ModuleType
 
 from everycall import __version__
 from everycall.errors import EverycallError
@@ -26,26 +28,56 @@ COMMANDS = {
     "serve": "take uploads, and serve SQL and the pages to a team",
     "admin": "manage a server's projects and tokens",
 }
+USAGE = """usage: everycall COMMAND ... | --version
+
+Record a Python program and query it in SQL.
+
+commands:
+{}
+
+`everycall COMMAND --help` describes one."""
 INTERRUPTED = 128 + signal.SIGINT
 
 
 def main() -> int:
-    parser = argparse.ArgumentParser(prog="everycall", description="Record a Python program and query it in SQL.")
-    parser.add_argument("--version", action="version", version=f"everycall {__version__}")
-    subparsers = parser.add_subparsers(dest="subcommand", metavar="COMMAND", required=True)
-    for name, summary in COMMANDS.items():
-        subparser = subparsers.add_parser(name, help=summary, formatter_class=argparse.RawDescriptionHelpFormatter)
-        # Only the chosen command is imported, so `run` never pays for the query engine.
-        if sys.argv[1:2] == [name]:
-            command = importlib.import_module(f"{__name__}.{name}")
-            subparser.description = command.__doc__
-            command.configure(subparser)
-    arguments = parser.parse_args()
     signal.signal(signal.SIGPIPE, signal.SIG_DFL)
+    name, *given = sys.argv[1:] or [""]
     try:
-        return int(command.main(arguments))
+        if name not in COMMANDS:
+            return _without_command(name)
+        # Only the chosen command is imported, so `run` never pays for the query engine.
+        command, parser = load(name)
+        return int(command.main(parser.parse_args(given)))
     except EverycallError as error:
         print(f"everycall: {error}", file=sys.stderr)
         return error.exit_code
     except KeyboardInterrupt:
         return INTERRUPTED
+
+
+def load(name: str) -> tuple[ModuleType, argparse.ArgumentParser]:
+    command = importlib.import_module(f"{__name__}.{name}")
+    parser = argparse.ArgumentParser(
+        f"everycall {name}", description=command.__doc__, formatter_class=argparse.RawDescriptionHelpFormatter
+    )
+    command.configure(parser)
+    return command, parser
+
+
+def _without_command(word: str) -> int:
+    if word == "--version":
+        print(f"everycall {__version__}")
+        return 0
+    if word in ("", "help", "-h", "--help"):
+        listing = "\n".join(f"  {name:12}{summary}" for name, summary in COMMANDS.items())
+        print(USAGE.format(listing), file=sys.stdout if word else sys.stderr)
+        return 0 if word else EverycallError.exit_code
+    from difflib import get_close_matches
+
+    if word.endswith(".py") or os.path.isfile(word):
+        remedy = f"To record it: everycall run {word!a}"
+    elif nearest := get_close_matches(word, COMMANDS, 1):
+        remedy = f"Did you mean {nearest[0]}?"
+    else:
+        remedy = "`everycall --help` lists them."
+    raise EverycallError(f"{word!a} is not a command. {remedy}")

@@ -9,9 +9,10 @@ import sys
 import time
 from datetime import UTC, datetime
 
-from everycall import settings
+from everycall.cli import store_option
 from everycall.evidence import signals
 from everycall.sql import Session
+from everycall.store.location import locate
 
 LONGEST_WAIT_SECONDS = 5
 POLL_SECONDS = 0.2
@@ -23,11 +24,11 @@ ANSWERS = """
 
 
 def configure(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument("--store", metavar="DIR", help="the store that they write to (default: this project's)")
+    store_option.add(parser)
 
 
 def main(arguments: argparse.Namespace) -> int:
-    store = settings.load(**({"store": arguments.store} if arguments.store else {})).store
+    store = locate(arguments.source)
     asked_at = datetime.now(UTC)
 
     def answers() -> list[dict[str, object]]:

@@ -21,7 +21,7 @@ import uvicorn
 from starlette.requests import Request
 
 from everycall import ratings, settings
-from everycall.cli import listening
+from everycall.cli import listening, store_option
 from everycall.errors import EverycallError
 from everycall.sql import QueryError, Session, query
 from everycall.store.location import is_server, locate
@@ -38,7 +38,7 @@ def configure(parser: argparse.ArgumentParser) -> None:
     add(
         "--port", type=listening.port, metavar="N", help=f"the port to listen on (default: {USUAL_PORT}, or a free one)"
     )
-    add("--from", dest="source", metavar="DIR", help="the store to read (default: this project's)")
+    store_option.add(parser)
     add("--no-browser", action="store_true", help="only print the address")
 
 

@@ -1,11 +1,10 @@
 """Print docs/cli.md, from the commands' own help."""
 
 import argparse
-import importlib
 from collections.abc import Iterator
 from functools import partial
 
-from everycall.cli import COMMANDS
+from everycall.cli import COMMANDS, load
 
 FORMATTER = partial(argparse.RawDescriptionHelpFormatter, width=116)
 HEADING = """# Command line
@@ -20,9 +19,7 @@ def markdown() -> str:
     summary = "".join(f"| [`{name}`](#everycall-{name}) | {text} |\n" for name, text in COMMANDS.items())
     sections = []
     for name in COMMANDS:
-        command = importlib.import_module(f"everycall.cli.{name}")
-        parser = argparse.ArgumentParser(f"everycall {name}", description=command.__doc__, formatter_class=FORMATTER)
-        command.configure(parser)
+        _, parser = load(name)
         sections.append(f"\n## everycall {name}\n\n```text\n{'\n'.join(_help_of(parser))}```\n")
     return f"{HEADING}\n| Command | Does |\n|---|---|\n{summary}{''.join(sections)}"
 

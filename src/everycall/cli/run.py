@@ -11,6 +11,9 @@ import os
 from everycall import settings
 from everycall.bootstrap.launcher import launch
 
+# A recorded program has no use for a server's settings.
+FLAGGED = {name: each for name, each in settings.DEFINITIONS.items() if name not in settings.OF_SERVER}
+
 
 def configure(parser: argparse.ArgumentParser) -> None:
     parser.usage = "everycall run [SETTING FLAGS] (SCRIPT | -m MODULE | COMMAND) [ARGS]"
@@ -19,7 +22,7 @@ def configure(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("-m", dest="module", action="store_true", help="the program is a module, as in `python -m`")
     parser.add_argument("program", nargs=argparse.REMAINDER, help=argparse.SUPPRESS)
     flags = parser.add_argument_group("settings")
-    for name, (parse, default, meaning) in settings.DEFINITIONS.items():
+    for name, (parse, default, meaning) in FLAGGED.items():
         if parse is settings.switch:
             flags.add_argument(_flag(name), action=argparse.BooleanOptionalAction, help=meaning)
         else:
@@ -29,7 +32,7 @@ def configure(parser: argparse.ArgumentParser) -> None:
 
 
 def main(arguments: argparse.Namespace) -> int:
-    for name in settings.DEFINITIONS:
+    for name in FLAGGED:
         if (value := getattr(arguments, name)) is not None:
             text = ",".join(value) if isinstance(value, list) else str(value)
             settings.parse_setting(name, text, _flag(name))

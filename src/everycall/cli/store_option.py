@@ -1,4 +1,4 @@
-"""What the commands that check or change a store have in common."""
+"""`--from DIR`, for the commands that work only on a local store."""
 
 import argparse
 from collections.abc import Iterator

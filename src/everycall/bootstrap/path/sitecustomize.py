@@ -33,3 +33,6 @@ finally:
                 f"everycall: not recording, because {sys.executable} cannot import everycall ({error}). "
                 "Install everycall in the program's own environment, on Python 3.12 or newer.\n"
             )
+    except Exception as error:
+        # `site` would print it without saying whose it is, or that nothing is recorded.
+        sys.stderr.write(f"everycall: internal fault at start, so it is not recording: {error!r}\n")
