@@ -34,6 +34,8 @@ if [ ! -x "$venv/bin/python" ]; then
     python=${PYTHON:-$(find_python)}
     is_supported "$python" ||
         fail "No Python 3.12 to 3.15. Install one (uv python install 3.13), or name it: make PYTHON=/path/to/python."
+    # Given a bare name, uv may download an interpreter of its own.
+    python=$("$python" -c 'import sys; print(sys.executable)')
     [ -f "$("$python" -c 'import sysconfig; print(sysconfig.get_path("include"))')/Python.h" ] ||
         fail "$python has no C headers. Install them: apt install python3-dev, or dnf install python3-devel."
     if command -v uv >/dev/null; then uv venv --quiet --python "$python" "$venv"; else "$python" -m venv "$venv"; fi
