@@ -132,3 +132,13 @@ def test_a_wrong_token_is_not_printed():
     with pytest.raises(settings.SettingsError) as error:
         settings.load(token="secret\nwords")
     assert "secret" not in str(error.value)
+
+
+@embedded
+def test_a_refused_upload_says_why_and_stays_owed(team):
+    with team.writer() as writer:
+        writer.job("large", made_up.noise(30 << 20))
+    team.local.set(token=team.deployment.token(team.project, "content"))
+    done = team.local.cli("upload")
+    assert (done.returncode, "lacks the scope ingest" in done.stderr) == (2, True), done.stderr
+    assert owed(team.local) == ["pack", "segment"]

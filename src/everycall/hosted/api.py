@@ -16,9 +16,9 @@ from starlette.types import Receive, Scope, Send
 
 from everycall.hosted import access, erasure, intake, metrics, pages, ratings
 from everycall.hosted.access import Grant
-from everycall.hosted.bodies import read_body
+from everycall.hosted.bodies import discard_body, read_body
 from everycall.hosted.load import RETRY_AFTER_SECONDS, RUNNING_QUERIES, Load
-from everycall.hosted.services import OUTAGES, Refused, Services, report_outage
+from everycall.hosted.services import OUTAGES, Refused, Services, unavailable
 from everycall.hosted.source import LONGEST_QUERY_SECONDS, HostedSource
 from everycall.hosted.workers import Workers
 from everycall.sql import Answer, QueryError, wire
@@ -118,8 +118,7 @@ class _AnswerResponse(StreamingResponse):
         try:
             return self._opened.enter_context(open_source())
         except OUTAGES as error:
-            report_outage("answering a query", error)
-            raise _unavailable() from None
+            raise unavailable("answering a query", error) from None
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
         with self._load.query():
@@ -176,18 +175,14 @@ def _health(services: Services) -> Response:
     return JSONResponse(report, 503 if "down" in (report["database"], report["storage"]) else 200)
 
 
-def _unavailable() -> Refused:
-    return Refused(503, "The server cannot reach its storage just now.", "Try again.")
-
-
-def _refuse(_: Request, error: Exception) -> Response:
+async def _refuse(request: Request, error: Exception) -> Response:
+    await discard_body(request, LARGEST_UPLOAD)
     if isinstance(error, QueryError):
         error = Refused(503 if error.retryable else 400, error.message, error.remedy)
     elif isinstance(error, ClientDisconnect):
         error = Refused(400, "The request was cut off.", "Send it again.")
     elif not isinstance(error, Refused):
-        report_outage("serving a request", error)
-        error = _unavailable()
+        error = unavailable("serving a request", error)
     metrics.REFUSALS.labels(error.status).inc()
     headers = {"Retry-After": str(RETRY_AFTER_SECONDS)} if error.status in (429, 503) else {}
     return Response(

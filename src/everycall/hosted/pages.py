@@ -15,7 +15,7 @@ from everycall import web
 from everycall.hosted import access, ratings
 from everycall.hosted.bodies import read_body
 from everycall.hosted.load import Load
-from everycall.hosted.services import Refused, Services
+from everycall.hosted.services import OUTAGES, Refused, Services, unavailable
 from everycall.hosted.source import HostedSource
 from everycall.sql import Session
 from everycall.upload.messages import FeedbackRequest
@@ -75,6 +75,8 @@ class SignedIn:
             source = HostedSource(self._services, request.scope["grant"], "page")
         except Refused as refusal:
             raise HTTPException(refusal.status, str(refusal)) from None
+        except OUTAGES as error:
+            raise HTTPException(503, str(unavailable("serving a page", error))) from None
         with source, Session(source) as session:
             yield session
 

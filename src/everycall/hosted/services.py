@@ -78,3 +78,9 @@ def first_line(error: BaseException) -> str:
 
 def report_outage(work: str, error: BaseException) -> None:
     logging.getLogger("everycall").warning("failed while %s: %s", work, first_line(error))
+
+
+def unavailable(work: str, error: BaseException) -> Refused:
+    """A service's own message names hosts and tables, so it goes to the log and not to the client."""
+    report_outage(work, error)
+    return Refused(503, "The server cannot reach its storage just now.", "Try again.")

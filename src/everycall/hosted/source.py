@@ -18,7 +18,7 @@ from everycall.evidence.facts import Fact
 from everycall.hosted import access, pushdown
 from everycall.hosted.access import Grant
 from everycall.hosted.pushdown.scans import Scan
-from everycall.hosted.services import OUTAGES, Services, report_outage
+from everycall.hosted.services import OUTAGES, Services, unavailable
 from everycall.hosted.snapshot import Snapshot
 from everycall.sql import QueryError
 from everycall.store.columnar import RowType, StagedRows, literal
@@ -141,10 +141,8 @@ class HostedSource(SnapshotSource[Snapshot]):
             yield supplied.Damage(file, reason, session, self._snapshot.taken_at)
 
 
-def _explain(error: Exception) -> QueryError:
-    """The services' own messages name hosts and tables, which are not the reader's business."""
+def _explain(error: Exception) -> Exception:
     for sign, code in _BUDGETS.items():
         if isinstance(error, DatabaseError) and sign in str(error):
             return QueryError(code, "The query reads more than this server allows.", "Narrow it with a filter.")
-    report_outage("answering a query", error)
-    return QueryError("store_unavailable", "The server cannot reach its storage just now.", "Try again.")
+    return unavailable("answering a query", error)
