@@ -14,6 +14,7 @@ from everycall.hosted import pushdown
 from everycall.sql import Session
 from everycall.sql.passes import prepare
 
+SEED = 0
 START = 1_800_000_000 * 10**9
 TEXTS = [None, "", "acme", "Acme", "o'neil", "back\\slash", "é", "{x:String}", "%s"]
 INSTANTS = [
@@ -129,7 +130,7 @@ def scans(sql, **params):
 
 @pytest.mark.parametrize("deployment", ["embedded"], indirect=True)
 def test_generated_queries_give_the_local_answer(team):
-    chance = random.Random(int(__import__("os").environ.get("SEED", 0)))
+    chance = random.Random(SEED)
     queries = [generate(chance) for _ in range(120)]
     with write_runs(team, chance), Session(team.local.store) as local:
         for sql in queries:

@@ -1,11 +1,14 @@
 """A server gives the rows and the outcome that the store gives."""
 
+import asyncio
 import json
 import re
 from pathlib import Path
 
 import pytest
 from deployment import typed
+from mcp import Client, StdioServerParameters
+from project import EVERYCALL
 from web import shop
 
 import everycall
@@ -82,3 +85,17 @@ def test_the_commands_work_on_a_server(team):
         team.query("SELECT * FROM rums")
     with pytest.raises(QueryError, match="internal"):
         team.query("SELECT * FROM processes", internal=False)
+
+
+@pytest.mark.parametrize("deployment", ["embedded"], indirect=True)
+def test_the_mcp_server_reads_a_server(team):
+    with team.writer() as writer:
+        writer.job("one", "some words")
+    team.send(team.local.store)
+
+    async def ask():
+        command = StdioServerParameters(command=EVERYCALL, args=["mcp", "--from", team.url], env=team.local.env)
+        async with Client(command) as agent:
+            return await agent.call_tool("query", {"sql": "SELECT input FROM runs"})
+
+    assert json.loads(asyncio.run(ask()).content[-1].text)["rows"] == [[["some words"]]]

@@ -42,7 +42,13 @@ _TABLE_SETTINGS = (
     "old_parts_lifetime = 1, cleanup_delay_period = 1, max_cleanup_delay_period = 2, "
     "cleanup_delay_period_random_add = 0, min_rows_to_fsync_after_merge = 1"
 )
-_SETTINGS = {"max_query_size": 64 << 20, "max_ast_elements": 10**7, "max_expanded_ast_elements": 10**7}
+# A query can name a subject, and ClickHouse's own log is out of an erasure's reach.
+_SETTINGS = {
+    "log_queries": 0,
+    "max_query_size": 64 << 20,
+    "max_ast_elements": 10**7,
+    "max_expanded_ast_elements": 10**7,
+}
 _READING = {
     "max_memory_usage": MEMORY_BYTES,
     "max_bytes_before_external_group_by": MEMORY_BYTES // 2,

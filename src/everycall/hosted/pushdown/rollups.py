@@ -17,7 +17,7 @@ from everycall.hosted.pushdown.filters import Filter, field_of, is_plain
 from everycall.hosted.warehouse import is_optional
 from everycall.sql.dialect import function_name
 from everycall.sql.functions import VOLATILE
-from everycall.sql.passes.used_columns import stars
+from everycall.sql.passes.used_columns import names_an_output, stars
 from everycall.store.columnar import column_types
 
 SUM, EXTREMES, HISTOGRAM = "sum", "extremes", "histogram"
@@ -56,9 +56,11 @@ def rollup_of(place: exp.Table, relation: Relation, table: type[Fact], filters: 
     exact = {id(column) for each in filters if len(each.fields) == 1 for column in each.condition.find_all(exp.Column)}
     for column in (node for node in nodes if isinstance(node, exp.Column)):
         name = column.name.lower()
+        if names_an_output(column):
+            continue
         if name == place.alias.lower() or column.table not in ("", place.alias):
             return None
-        if _names_an_output(column, select) or not any(each.name == name for each in relation.columns):
+        if not any(each.name == name for each in relation.columns):
             continue
         field = field_of(relation, table, name)
         if field and id(column) in exact:
@@ -104,12 +106,6 @@ def _is_aggregate(node: exp.Expr) -> bool:
     while node.arg_key == "this" and isinstance(node.parent, exp.Filter | exp.IgnoreNulls | exp.RespectNulls):
         node = node.parent
     return not (node.arg_key == "this" and isinstance(node.parent, exp.Window))
-
-
-def _names_an_output(column: exp.Column, select: exp.Select) -> bool:
-    ordered = column.parent
-    is_key = isinstance(ordered, exp.Ordered) and ordered.parent is select.args.get("order")
-    return is_key and not column.table and column.name in select.named_selects
 
 
 def _is_truncated(column: exp.Column) -> bool:

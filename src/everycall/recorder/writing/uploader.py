@@ -23,7 +23,9 @@ LONGEST_BACKOFF_SECONDS = 30
 FULL_AT = 0.85
 _QUIET_FAILURES = 4
 _BEHIND_AFTER_SECONDS = 2
-_GRACE_BEFORE_FORK_SECONDS = 0.05
+# A fork lets a turn have this long in all, which is enough for a healthy server nearby.
+_GRACE_SECONDS = 0.05
+_AFTER_FORK_SECONDS = 1
 
 
 class Uploader:
@@ -34,7 +36,7 @@ class Uploader:
         self._idle = Bell()
         self._waiters: list[Bell] = []
         self._system_thread = self._failures = 0
-        self._retry_at = self._heartbeat_at = self._orphans_at = self._measure_at = 0.0
+        self._began_at = self._retry_at = self._heartbeat_at = self._orphans_at = self._measure_at = 0.0
 
     @property
     def is_failing(self) -> bool:
@@ -57,7 +59,7 @@ class Uploader:
         else:
             self._waiters += waiters
         if may_start and not self._busy and now >= self._retry_at and (self._owing or now >= self._heartbeat_at):
-            self._busy, self._interrupted, self._idle = True, False, Bell()
+            self._busy, self._interrupted, self._idle, self._began_at = True, False, Bell(), now
             try:
                 start_thread(self._run, ())
             except RuntimeError:  # The interpreter is shutting down, or has no thread to spare.
@@ -66,8 +68,8 @@ class Uploader:
     def pause(self, seconds: float) -> None:
         """End the turn that is under way, so that a fork finds no thread of ours."""
         deadline = time.monotonic() + seconds
-        if self._busy and not self._idle.wait(_GRACE_BEFORE_FORK_SECONDS):
-            self._interrupted = True
+        if self._busy and not self._idle.wait(self._began_at + _GRACE_SECONDS - time.monotonic()):
+            self._interrupted, self._retry_at = True, time.monotonic() + _AFTER_FORK_SECONDS
             if (shipper := self._shipper) is not None:
                 shipper.client.interrupt()
             self._idle.wait(deadline - time.monotonic())
