@@ -3,9 +3,11 @@
 python benchmarks/exports.py STORE [STORE ...]
 """
 
-import os
 import subprocess
 import sys
+from pathlib import Path
+
+from harness import EVERYCALL, measure
 
 EXPORTS = {
     "metrics": ["metrics"],
@@ -17,21 +19,16 @@ EXPORTS = {
 }
 
 
-def measure(store, options):
-    command = [sys.executable, "-m", "everycall", "export", *options, "--from", store]
-    with subprocess.Popen(command, stdout=subprocess.DEVNULL, stderr=subprocess.PIPE, text=True) as process:
-        said = process.stderr.read()
-        _, _, usage = os.wait4(process.pid, 0)
-    mebibytes = usage.ru_maxrss >> (20 if sys.platform == "darwin" else 10)
-    return usage.ru_utime + usage.ru_stime, mebibytes, said.partition(" to standard")[0].strip()
+def export(store, options):
+    return measure([EVERYCALL, "export", *options, "--from", store], store.parent, (0, 1), subprocess.DEVNULL)
 
 
 def main():
     for store in sys.argv[1:]:
         print(store)
-        measure(store, ["otlp", "--since", "1s"])  # builds the index
+        export(Path(store).resolve(), ["otlp", "--since", "1s"])  # builds the index
         for name, options in EXPORTS.items():
-            print("  {:16} {:6.1f} s CPU {:6,} MiB  {}".format(name, *measure(store, options)), flush=True)
+            print(f"  {name:16}{export(Path(store).resolve(), options)}", flush=True)
 
 
 if __name__ == "__main__":

@@ -9,7 +9,6 @@ MinIO. Query times are the least of two, through `everycall.query`, with the ser
 import argparse
 import os
 import random
-import re
 import shutil
 import statistics
 import sys
@@ -20,7 +19,8 @@ from contextlib import suppress
 from pathlib import Path
 
 import psutil
-from queries import RECIPES
+from figures import Figure
+from queries import recipes
 from sqlalchemy import select
 from synthetic_store import Batch, dictionary, generate
 
@@ -89,6 +89,14 @@ def measure_rate(deployment, server, rate, seconds):
     p95 = statistics.quantiles(delays.values(), n=20, method="inclusive")[-1]
     verdict = "sustained" if p95 <= SUSTAINED_P95_SECONDS and achieved == rate else "not sustained"
     print(f"{achieved:9,.0f} runs/s  p95 {p95:5.2f} s  server {used / seconds:4.2f} cores  {verdict}", flush=True)
+    return p95
+
+
+def delay(rate=2000, seconds=20):
+    with Deployment(False) as deployment:
+        p95 = measure_rate(deployment, psutil.Process(deployment.server.process.pid), rate, seconds)
+    row = f"accepted to queryable, hosted, at {rate:,} runs/s: p95"
+    yield Figure(row, p95, "s", at_most=SUSTAINED_P95_SECONDS)
 
 
 def fill(deployment, runs, keep):
@@ -112,14 +120,12 @@ def measure_recipes(deployment, server, runs, keep):
     cost = f"{time.monotonic() - started:.0f} s, {cpu(server) - used:.0f} s of server CPU"
     [count] = everycall.query("SELECT count(*) AS n FROM calling_contexts", source=deployment.url).rows
     print(f"{count['n']:,} context rows taken in {cost}", flush=True)
-    [dump] = everycall.query("SELECT run_id, dump_id FROM tape_dumps LIMIT 1", source=deployment.url).rows
-    known = {"run": dump["run_id"], "dump": dump["dump_id"], "since": "2000-01-01", "function": "app.classify"}
     print(f"{'':90}{'wall s':>7}{'CPU s':>7}")
-    for sql in re.findall(r"```sql\n(.*?)```", RECIPES.read_text(), re.DOTALL):
+    for sql, params in recipes(deployment.url):
         tries = []
         for _ in range(2):
             started, used = time.monotonic(), cpu(server)
-            everycall.query(sql, known | {"text": "order 7"}, source=deployment.url)
+            everycall.query(sql, params, source=deployment.url)
             tries.append((time.monotonic() - started, cpu(server) - used))
         print(f"{' '.join(sql.split())[:88]:90}{min(tries)[0]:7.2f}{min(tries)[1]:7.2f}", flush=True)
 

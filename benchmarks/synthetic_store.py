@@ -16,6 +16,7 @@ from everycall import settings
 from everycall.evidence import facts
 from everycall.evidence.histogram import BUCKET_BITS
 from everycall.recorder.spool import Spool
+from everycall.store.upkeep import upkeep
 
 DAYS = 30
 RUNS_PER_PROCESS = 50_000
@@ -31,7 +32,7 @@ TREE = {
 MODELS = (("openai", "gpt-5"), ("anthropic", "claude-sonnet-4-5"))
 
 
-def generate(directory, runs, runs_per_process=RUNS_PER_PROCESS, seed=0, upload_url=None):
+def generate(directory, runs, runs_per_process=RUNS_PER_PROCESS, seed=0, upload_url=None, upkept=False):
     chance = random.Random(seed)
     step = DAYS * 86_400 * 10**9 // runs
     origin = time.time_ns() - runs * step
@@ -51,6 +52,8 @@ def generate(directory, runs, runs_per_process=RUNS_PER_PROCESS, seed=0, upload_
         times = origin + first * step, origin + last * step
         spool.append({facts.Process: [facts.Process(session, revision, 1, *times, "0", "any", last - first)]}, {}, [])
         spool.close()
+        if upkept:
+            upkeep(limits, exiting=True)
 
 
 def dictionary(revision, at):

@@ -1,0 +1,95 @@
+"""Start each tool as its docs say, with its defaults, but exporting to the loopback sink alone.
+
+Logfire's console output is off, which spares it work.
+"""
+
+import os
+import socket
+from types import SimpleNamespace
+
+look_up = socket.getaddrinfo
+
+
+def stay_on_this_machine(host, *arguments, **options):
+    if host != "127.0.0.1":
+        raise OSError(f"the benchmark does not reach {host}")
+    return look_up(host, *arguments, **options)
+
+
+def start(tool, url):
+    """`trace` makes a function's calls records with values, `watch` instruments an OpenAI client."""
+    socket.getaddrinfo = stay_on_this_machine
+    unchanged = {"trace": lambda function: function, "watch": lambda client: client, "flush": lambda: None}
+    return SimpleNamespace(**unchanged | globals()[f"start_{tool.lower()}"](url))
+
+
+def start_plain(url):
+    return {}
+
+
+def start_everycall(url):
+    import everycall
+
+    everycall.start()
+    return {"trace": everycall.entrypoint, "flush": everycall.flush}
+
+
+def start_opentelemetry(url):
+    from opentelemetry import trace
+    from opentelemetry.exporter.otlp.proto.http.trace_exporter import OTLPSpanExporter
+    from opentelemetry.sdk.trace import TracerProvider
+    from opentelemetry.sdk.trace.export import BatchSpanProcessor
+
+    provider = TracerProvider()
+    provider.add_span_processor(BatchSpanProcessor(OTLPSpanExporter(f"{url}/v1/traces")))
+    trace.set_tracer_provider(provider)
+    tracer = provider.get_tracer("bench")
+
+    def in_a_span(function):
+        def traced(order, quantity):
+            with tracer.start_as_current_span("checkout", attributes={"order": order, "quantity": quantity}) as span:
+                span.set_attributes(result := function(order, quantity))
+                return result
+
+        return traced
+
+    return {"trace": in_a_span, "flush": provider.force_flush}
+
+
+def start_openinference(url):
+    from openinference.instrumentation.openai import OpenAIInstrumentor
+
+    started = start_opentelemetry(url)
+    OpenAIInstrumentor().instrument()
+    return started
+
+
+def start_logfire(url):
+    import logfire
+
+    def watch(client):
+        logfire.instrument_openai(client)
+        return client
+
+    logfire.configure(token="none", console=False, advanced=logfire.AdvancedOptions(base_url=url))
+    return {"trace": logfire.instrument(record_return=True), "watch": watch, "flush": logfire.force_flush}
+
+
+def start_langfuse(url):
+    os.environ.update(LANGFUSE_BASE_URL=url, LANGFUSE_HOST=url, LANGFUSE_PUBLIC_KEY="pk", LANGFUSE_SECRET_KEY="sk")
+    import langfuse
+
+    def watch(client):
+        import langfuse.openai  # noqa: F401
+
+        return client
+
+    return {"trace": langfuse.observe(), "watch": watch, "flush": langfuse.get_client().flush}
+
+
+def start_braintrust(url):
+    os.environ.update(BRAINTRUST_APP_URL=url, BRAINTRUST_API_URL=url, BRAINTRUST_API_KEY="none")
+    import braintrust
+
+    logger = braintrust.init_logger(project="bench")
+    return {"trace": braintrust.traced, "watch": braintrust.wrap_openai, "flush": logger.flush}
