@@ -8,11 +8,13 @@ import subprocess
 import sys
 import time
 
+import msgspec
 import pytest
 from stores import fact, run_id
 
 from everycall.evidence import facts
 from everycall.export import delivery
+from everycall.sql.values.expressions import LONGEST_EXPRESSION
 from everycall.store import exports
 
 ALL = "SELECT run_id FROM runs"
@@ -123,3 +125,11 @@ def test_a_missing_extra_names_the_install_command(desk, package, command, extra
     assert done.returncode == 2
     assert f"pip install '.[{extra}]'" in done.stderr
     assert desk.call(sys.executable, "-c", without, "export", "otlp").returncode == 0
+
+
+@pytest.mark.parametrize("kind", [["evals"], ["otlp", "--content"]])
+def test_a_selection_may_be_longer_than_any_expression(project, store, kind):
+    count, run = LONGEST_EXPRESSION // 32, fact(facts.Run)
+    store.write(*(msgspec.structs.replace(run, run_id=run_id(n)) for n in range(count)))
+    done = project.cli("export", *kind, "SELECT run_id FROM runs", "-o", "out.jsonl")
+    assert (done.returncode, f" {count:,} runs to " in done.stderr) == (0, True), done.stderr

@@ -7,7 +7,7 @@ from operator import itemgetter
 from typing import Any, NamedTuple
 
 from everycall.export.delivery import Piece
-from everycall.export.selection import SLICE_IDS, chosen_ids, is_root, rows_of, select
+from everycall.export.selection import chosen_ids, in_slice, is_root, rows_of, select
 from everycall.sql import Session
 from everycall.sql.cells import as_json
 
@@ -150,8 +150,7 @@ def _versions(table: str, names: tuple[str, ...], key: str) -> str:
 def _query(grain: Grain, comments: bool) -> str:
     retrieved_by = "run_id" if grain is _RUN else "call_id"
     return f"""
-        WITH chosen AS ({SLICE_IDS}),
-        item AS (SELECT {grain.own} FROM {grain.table} WHERE {grain.key} IN (SELECT id FROM chosen))
+        WITH item AS (SELECT {grain.own} FROM {grain.table} {in_slice(grain.key)})
         SELECT item.{grain.key} AS id, item.run_id, kept.call_id, kept.fqn, item.started_at,
                item.status, {grain.columns}, run.conversation_id, run.request_id, run.revision_id, run.outcome_version,
                {", ".join(f"run.{name}" for name in RUN_FIELDS)}, revision.git_commit, code.local_definition_hash,

@@ -15,8 +15,6 @@ from everycall.sql.passes import prepare
 
 # A slice travels in its query, which a server takes up to 4 MiB of.
 SLICE_CHARACTERS = 3_300_000
-# The ids of one slice, which is given as the parameter `ids`.
-SLICE_IDS = "SELECT unnest(string_split(:ids, ',')) AS id"
 
 
 class Selection(NamedTuple):
@@ -84,6 +82,14 @@ def select(session: Session, chosen: str, params: Mapping[str, object], table: s
 def _columns(session: Session, sql: str, given: str, params: Mapping[str, object]) -> list[str]:
     named: list[str] = prepare(sql, params, internal=False).tree.named_selects  # type: ignore[attr-defined]
     return session.query(f"SELECT * FROM {given} LIMIT 0", params).columns if "*" in named else named
+
+
+def in_slice(key: str) -> str:
+    """SQL that keeps a table's rows whose `key` is in the parameter `ids`."""
+    # With GROUP BY the planner puts the ids in a table once, where it would repeat their text at every use.
+    return (
+        f"JOIN (SELECT id FROM unnest(string_split(:ids, ',')) AS given(id) GROUP BY id) AS chosen ON chosen.id = {key}"
+    )
 
 
 def is_root(call: str, run: str) -> str:

@@ -5,7 +5,7 @@ A column is named after the attribute that it becomes.
 
 from typing import NamedTuple
 
-from everycall.export.selection import SLICE_IDS, Period, is_root
+from everycall.export.selection import Period, in_slice, is_root
 
 # These come first in a row, in this order, and then the attributes, and then the content.
 HEAD = (
@@ -188,7 +188,7 @@ def span_query(by_ids: bool, period: Period, content: bool) -> str:
     return f"""
         WITH run AS (
             SELECT run_id, started_at, entry_function_id, conversation_id, service, revision_id FROM runs
-            WHERE {period.holds("started_at")}{f" AND run_id IN ({SLICE_IDS})" * by_ids}),
+            {in_slice("run_id") * by_ids} WHERE {period.holds("started_at")}),
         kept AS (
             SELECT run_id, call_id, parent_call_id, function_id, fqn, started_at, duration_ns, status, error_type,
                    retention_reasons{', args, "return", error' * content}
