@@ -3,11 +3,13 @@
 from starlette.exceptions import HTTPException
 from starlette.responses import Response
 
+from everycall.evidence.histogram import BUCKET_BITS
 from everycall.web.visit import Panel, Row, Visit
 
 LISTED_REVISIONS = 200
 RECENT_RUNS = 5_000
 SHOWN_ROWS = 200
+BUCKETS = 1 << BUCKET_BITS
 REVISIONS = f"""
 SELECT revision_id, first_seen_at, git_commit, compiler_id, coalesce(runs, 0) AS runs, count(*) OVER () AS listed
 FROM revisions
@@ -20,7 +22,7 @@ SELECT (SELECT started_at FROM runs WHERE revision_id = :a ORDER BY started_at D
 COMPARED = """
 WITH compared AS (
     SELECT run_id, revision_id, status, duration_ns, input_tokens, output_tokens, requests_without_usage, rating
-    FROM runs LEFT JOIN (SELECT run_id, avg(rating) AS rating FROM feedback GROUP BY run_id) AS rated USING (run_id)
+    FROM runs LEFT JOIN (SELECT run_id, avg(rating) AS rating FROM feedback GROUP BY run_id) AS ratings USING (run_id)
     WHERE {where})"""
 TOTALS = """
 SELECT revision_id, 'All runs' AS name, count(*) AS calls,
@@ -31,26 +33,44 @@ SELECT revision_id, 'All runs' AS name, count(*) AS calls,
        avg(rating) AS rating
 FROM compared
 GROUP BY revision_id"""
-FUNCTIONS = """,
+# Contexts are far too many to hold, so one pass merges those that are alike. Only rated runs are kept apart.
+FUNCTIONS = f""",
+alike AS (
+    SELECT revision_id, fqn, node_id, local_definition_hash, duration_histogram, rated_run, rating,
+           count(*) AS contexts, sum(calls_started) AS calls, sum(calls_errored) AS errors
+    FROM calling_contexts
+    JOIN (SELECT run_id, CASE WHEN rating IS NOT NULL THEN run_id END AS rated_run, rating FROM compared) AS run
+        USING (run_id)
+    WHERE definition_key IS NOT NULL AND revision_id IN (:a, :b)
+    GROUP BY revision_id, fqn, node_id, local_definition_hash, duration_histogram, rated_run, rating),
+counted AS (
+    SELECT revision_id, fqn, max(local_definition_hash) AS definition, sum(calls) AS calls,
+           sum(errors)::double / nullif(sum(calls), 0) AS failure_rate
+    FROM alike GROUP BY revision_id, fqn),
+buckets AS (
+    SELECT revision_id, fqn, sum((entry >> {BUCKET_BITS}) * contexts)::bigint AS ended, entry % {BUCKETS} AS bucket
+    FROM (SELECT revision_id, fqn, contexts, unnest(duration_histogram) AS entry FROM alike) AS entries
+    GROUP BY revision_id, fqn, bucket),
+timed AS (
+    SELECT revision_id, fqn, duration_quantile([ended * {BUCKETS} + bucket], 0.5) AS p50,
+           duration_quantile([ended * {BUCKETS} + bucket], 0.95) AS p95
+    FROM buckets GROUP BY revision_id, fqn),
 used AS (
-    SELECT run_id, node_id, sum(input_tokens + coalesce(output_tokens, 0)) AS tokens,
-           sum(llm_calls - requests_without_usage) AS reported, sum(requests_without_usage) AS left_out
-    FROM llm_usage
-    WHERE run_id IN (SELECT run_id FROM compared)
-    GROUP BY run_id, node_id),
-by_run AS (
-    SELECT run_id, fqn, max(local_definition_hash) AS definition, sum(calls_started) AS calls,
-           sum(calls_errored) AS errors, flatten(list(duration_histogram)) AS duration_histogram,
-           sum(tokens) AS tokens, sum(reported) AS reported, sum(left_out) AS left_out
-    FROM calling_contexts LEFT JOIN used USING (run_id, node_id)
-    WHERE definition_key IS NOT NULL AND revision_id IN (:a, :b) AND run_id IN (SELECT run_id FROM compared)
-    GROUP BY run_id, fqn)
-SELECT revision_id, fqn AS name, max(definition) AS definition, sum(calls) AS calls,
-       sum(errors)::double / nullif(sum(calls), 0) AS failure_rate,
-       duration_quantile(duration_histogram, 0.5) AS p50, duration_quantile(duration_histogram, 0.95) AS p95,
-       sum(tokens)::double / nullif(sum(reported), 0) AS tokens, sum(left_out) AS left_out, avg(rating) AS rating
-FROM by_run JOIN compared USING (run_id)
-GROUP BY revision_id, fqn"""
+    SELECT revision_id, fqn, sum(requests_without_usage) AS left_out,
+           sum(tokens)::double / nullif(sum(llm_calls - requests_without_usage), 0) AS tokens
+    FROM (SELECT run_id, node_id, input_tokens + coalesce(output_tokens, 0) AS tokens, llm_calls,
+                 requests_without_usage FROM llm_usage) AS usage
+    JOIN (SELECT run_id, revision_id FROM compared) AS run USING (run_id)
+    JOIN (SELECT DISTINCT revision_id, node_id, fqn FROM alike) AS nodes USING (revision_id, node_id)
+    GROUP BY revision_id, fqn),
+rated AS (
+    SELECT revision_id, fqn, avg(rating) AS rating
+    FROM (SELECT DISTINCT revision_id, fqn, rated_run, rating FROM alike) AS once GROUP BY revision_id, fqn)
+SELECT revision_id, fqn AS name, definition, calls, failure_rate, p50, p95, tokens, left_out, rating
+FROM counted
+LEFT JOIN timed USING (revision_id, fqn)
+LEFT JOIN used USING (revision_id, fqn)
+LEFT JOIN rated USING (revision_id, fqn)"""
 AGENTS = """
 SELECT revision_id, coalesce(agent, '(unnamed)') AS name, count(*) AS calls,
        string_agg(DISTINCT concat_ws(' ', model, prompt_version, instructions_hash, tool_schema_version), ','
