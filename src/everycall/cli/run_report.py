@@ -1,5 +1,6 @@
 """The text of a report on one run: its tree, errors, model requests and what is missing. It prints nothing."""
 
+import re
 from collections.abc import Mapping
 from typing import Any
 
@@ -17,6 +18,8 @@ VALUE_CHARACTERS = 300
 SHORT_ID = 12
 _TAGS = ("tenant", "subject", "feature", "request_id", "conversation_id", "service", "outcome")
 _PLAIN = Look()
+# Inside a string a quote is escaped, so this can only be a marker.
+_MARKER = re.compile(r'\{"\$(?:unavailable|opaque)":"([^"\\]*)"\}')
 
 type Row = Mapping[str, Any]
 
@@ -220,12 +223,9 @@ def _cut(text: str) -> str:
 
 
 def _value(value: object) -> str:
-    match value:
-        case {"$unavailable": state}:
-            return f"<{state}>"
-        case {"$opaque": type_name}:
-            return f"<{type_name}>"
-    return _cut(as_json(value))
+    if isinstance(value, dict) and (marker := value.get("$unavailable") or value.get("$opaque")):
+        return f"<{marker}>"
+    return _cut(_MARKER.sub(r"<\1>", as_json(value)))
 
 
 def _takes_arguments(call: Row) -> bool:
