@@ -13,7 +13,7 @@ import sys
 from collections.abc import Iterable, Sequence
 from datetime import UTC, datetime
 
-from everycall import settings
+from everycall import setting_types, settings
 from everycall.cli import look
 from everycall.cli.extras import needing
 from everycall.cli.serve import add_data
@@ -43,7 +43,7 @@ def configure(parser: argparse.ArgumentParser) -> None:
     action("tokens", "list a project's tokens")
     action("revoke", "end a token and its sign-ins", "token_id")
     action("log", "list who read content, exported or erased").add_argument(
-        "--last", type=settings.count, default=100, metavar="N", help="(default: %(default)s)"
+        "--last", type=setting_types.count, default=100, metavar="N", help="(default: %(default)s)"
     )
     action("replay", "project a project's dead letters again").add_argument(
         "--discard", action="store_true", help="delete them instead, so that answers are no longer incomplete"
@@ -111,7 +111,7 @@ def _describe_age(nanoseconds: int | None) -> str:
 
 def _age(text: str) -> float | None:
     try:
-        return None if text.strip().lower() == "forever" else settings.duration(text)
+        return None if text.strip().lower() == "forever" else setting_types.duration(text)
     except ValueError as expected:
         raise argparse.ArgumentTypeError(f"give forever, or {expected}") from None
 

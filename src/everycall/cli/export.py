@@ -23,7 +23,7 @@ from functools import partial
 from pathlib import Path
 from typing import NamedTuple
 
-from everycall import settings
+from everycall import setting_types
 from everycall.cli import INTERRUPTED
 from everycall.cli.extras import needing
 from everycall.cli.options import add_parameters, add_source, read_sql
@@ -192,7 +192,7 @@ def _moment(text: str) -> datetime:
     """A bare number is refused, because 2027 or 20270102 could as well be seconds."""
     try:
         if text[-1:].isalpha() and ":" not in text:
-            return datetime.now(UTC) - timedelta(seconds=settings.duration(text))
+            return datetime.now(UTC) - timedelta(seconds=setting_types.duration(text))
         moment = datetime.fromisoformat(text)
         return moment.astimezone(UTC) if moment.tzinfo else moment.replace(tzinfo=UTC)
     except (ValueError, OverflowError):

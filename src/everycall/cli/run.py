@@ -8,7 +8,7 @@ everycall run --slow-call 5s uvicorn app:app
 import argparse
 import os
 
-from everycall import settings
+from everycall import setting_types, settings
 from everycall.bootstrap.launcher import launch
 
 # A recorded program has no use for a server's settings.
@@ -23,11 +23,11 @@ def configure(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("program", nargs=argparse.REMAINDER, help=argparse.SUPPRESS)
     flags = parser.add_argument_group("settings")
     for name, (parse, default, meaning) in FLAGGED.items():
-        if parse is settings.switch:
+        if parse is setting_types.switch:
             flags.add_argument(_flag(name), action=argparse.BooleanOptionalAction, help=meaning)
         else:
-            shown = f" (default: {default})" if default and parse not in settings.LISTS else ""
-            action = "append" if parse in settings.LISTS else "store"
+            shown = f" (default: {default})" if default and parse not in setting_types.LISTS else ""
+            action = "append" if parse in setting_types.LISTS else "store"
             flags.add_argument(_flag(name), action=action, metavar=parse.__name__.upper(), help=meaning + shown)
 
 
