@@ -4,9 +4,11 @@ import random
 from datetime import UTC, datetime
 
 import genai_prices
+import msgspec
 import pytest
 from stores import NOON, SECOND, fact
 
+from everycall.catalog.prices import prices
 from everycall.evidence.facts import ModelRequest, Usage
 from everycall.sql import QueryError
 
@@ -86,3 +88,10 @@ def test_a_bad_overrides_file_is_named_and_stops_only_price_queries(store, proje
     with pytest.raises(QueryError, match=r"everycall-prices\.toml"):
         store.query(COST)
     assert store.sql("SELECT llm_calls FROM llm_usage") == [(2,)]
+
+
+def test_an_override_applies_however_its_names_are_capitalised(tmp_path):
+    entry = '[[price]]\nprovider = "OpenAI"\nmodel = "GPT-4o "\ninput = 7\noutput = 9\n'
+    (tmp_path / "everycall-prices.toml").write_text(entry)
+    [price] = prices(str(tmp_path), {("openai", "gpt-4o"): [0]})
+    assert msgspec.structs.astuple(price)[:3] == ("openai", "gpt-4o", "override")

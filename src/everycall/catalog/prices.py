@@ -2,6 +2,7 @@
 
 import os
 import tomllib
+from collections import defaultdict
 from collections.abc import Iterator, Mapping, Sequence
 from datetime import UTC, datetime
 from itertools import groupby, pairwise
@@ -17,6 +18,7 @@ OVERRIDES_FILE = "everycall-prices.toml"
 SLOT_NS = 1800 * 10**9
 
 _Rate = Annotated[float, msgspec.Meta(ge=0, le=1e9)]
+_Name = Annotated[str, msgspec.Meta(min_length=1)]
 
 
 class PricesError(EverycallError):
@@ -24,8 +26,8 @@ class PricesError(EverycallError):
 
 
 class _Override(msgspec.Struct, forbid_unknown_fields=True):
-    provider: str
-    model: str
+    provider: _Name
+    model: _Name
     input: _Rate
     output: _Rate
     cached_input: _Rate | None = None
@@ -39,12 +41,21 @@ class _Overrides(msgspec.Struct, forbid_unknown_fields=True):
 def prices(root: str, used: Mapping[tuple[str, str], Sequence[int]]) -> Iterator[Price]:
     """`used` gives, for each provider and model, the slots of `SLOT_NS` in which it was used, in order."""
     overrides = _read_overrides(os.path.join(root, OVERRIDES_FILE))
-    for key, given in overrides.items():
-        rates = _with_cache_defaults(given.input, given.cached_input, given.cache_write, given.output)
-        yield Price(*key, "override", None, None, None, None, *rates)
+    spellings = defaultdict(list)
     for key, slots in used.items():
-        if key not in overrides:
+        if _folded(*key) in overrides:
+            spellings[_folded(*key)].append(key)
+        else:
             yield from _listed(*key, slots)
+    for folded, given in overrides.items():
+        rates = _with_cache_defaults(given.input, given.cached_input, given.cache_write, given.output)
+        for key in spellings[folded] or [(given.provider, given.model)]:
+            yield Price(*key, "override", None, None, None, None, *rates)
+
+
+def _folded(provider: str, model: str) -> tuple[str, str]:
+    """People write "OpenAI" and "GPT-4o", and an override that missed would silently give the listed price."""
+    return provider.strip().casefold(), model.strip().casefold()
 
 
 def _read_overrides(path: str) -> dict[tuple[str, str], _Override]:
@@ -58,7 +69,7 @@ def _read_overrides(path: str) -> dict[tuple[str, str], _Override]:
         raise PricesError(f"Cannot read {path}: {error}. {remedy}") from None
     overrides: dict[tuple[str, str], _Override] = {}
     for entry in entries:
-        if overrides.setdefault((entry.provider, entry.model), entry) is not entry:
+        if overrides.setdefault(_folded(entry.provider, entry.model), entry) is not entry:
             raise PricesError(f"{path} prices {entry.provider} {entry.model} twice. Remove one of the entries.")
     return overrides
 
