@@ -258,3 +258,43 @@ def test_explain_loads_nothing(source):
     steps = json.dumps(list(answer.batches()))
     assert "load args['n']" in steps
     assert (source.loaded, answer.outcome["resultState"]) == ([], "complete")
+
+
+@pytest.mark.parametrize(
+    ("sql", "rows", "reasons"),
+    [
+        ("count(CASE WHEN args_state <> 'not_captured' AND duration_ns <> 4 THEN args END) FROM calls", [4], {}),
+        ("count(CASE WHEN args_state <> 'not_captured' THEN args['n'] END) > 0 FROM calls", None, {"lost": 1}),
+        ("CASE WHEN args_state <> 'not_captured' THEN args END FROM calls WHERE duration_ns = 3", [None], {}),
+        ("sum(CASE fqn WHEN 'g' THEN 10 ELSE args['n'] + 0 END) FROM calls", [34.5], {}),
+        ("count(*) FROM calls WHERE CASE WHEN fqn = 'g' THEN false WHEN args['n'] = 1 THEN true END", [2], {}),
+        ("CASE WHEN fqn = 'f' THEN args['n'] END AS n FROM calls GROUP BY 1 ORDER BY 1", [1, 2.5, None], {}),
+        (
+            "CASE WHEN duration_ns = 0 THEN args['n'] WHEN duration_ns = 1 THEN args['n'] END"
+            " FROM calls ORDER BY call_id",
+            [1, 2.5, None, None, None, None],
+            {},
+        ),
+        (
+            "CASE WHEN duration_ns = 0 THEN sum(args['n']) OVER () END FROM calls WHERE fqn = 'f' ORDER BY call_id",
+            [4.5, None, None],
+            {},
+        ),
+        ("CASE WHEN fqn = 'g' THEN args['n'] END FROM calls", None, BOTH),
+    ],
+)
+def test_a_branch_that_is_not_taken_reads_no_value(source, sql, rows, reasons):
+    found, why = ask(source, f"SELECT {sql}")
+    assert why == reasons
+    assert rows is None or found == rows
+
+
+@pytest.mark.parametrize(
+    "text",
+    [b'"\xff"', b"1e999", b'{"$decimal":"x"}', b'{"$decimal":[]}', b'{"$fraction":[1,0]}', b'{"$unavailable":[]}'],
+)
+def test_a_value_that_the_recorder_would_not_write_spoils_no_other_row(text):
+    source = MemorySource(calls=[{"duration_ns": n, "args": n} for n in range(3)])
+    source.values[next(iter(source.values))] = text
+    for sql, expected in (("args", [1, 2]), ("args = 1", [True, False])):
+        assert ask(source, f"SELECT {sql} FROM calls ORDER BY duration_ns")[0][1:] == expected

@@ -1,6 +1,6 @@
 """Follow a path into a value's JSON form, and put what it finds in the form for comparing or for printing."""
 
-from decimal import Decimal
+from decimal import Context, Decimal
 from typing import Any, Literal
 
 import msgspec
@@ -17,6 +17,7 @@ NUMBERS = ("$float", "$decimal", "$int", "$timedelta", "$fraction")
 KINDS = {dict: "object", list: "array", str: "string", int: "number", float: "number", bool: "boolean"}
 # Whole floats below this fit DuckDB's widest integer.
 LARGEST_WHOLE_FLOAT = 1e38
+_NAN_IF_MALFORMED = Context(traps=[])
 
 
 def follow(part: Any, step: Step) -> Any:
@@ -131,13 +132,13 @@ def _comparable(part: Any) -> Any:
     if not isinstance(part, dict):
         return part
     match tag := _tag(part):
-        case "$decimal" | "$timedelta":
-            number = Decimal(part[tag])
+        case "$decimal" | "$timedelta" if isinstance(part[tag], str | int | float):
+            number = Decimal(part[tag], _NAN_IF_MALFORMED)
             return plain_number(number) if number.is_finite() and abs(number.adjusted()) < 300 else part
         case "$fraction" if isinstance(part[tag], list) and len(part[tag]) == 2:
             numerator, denominator = part[tag]
             small = isinstance(numerator, int) and isinstance(denominator, int) and numerator.bit_length() < 1000
-            return plain_number(Decimal(numerator) / denominator) if small else part
+            return plain_number(Decimal(numerator) / denominator) if small and denominator else part
         case "$map" if isinstance(part[tag], list):
             return {tag: sorted(_comparable(part[tag]), key=_sorted.encode)}
     return {key: _comparable(item) for key, item in part.items()}

@@ -41,5 +41,5 @@ def _count(handle: str, value: object, evaluations: Evaluations) -> None:
     """A computed value is not read again by printing it."""
     if handle[0] in (handles.STORED, handles.ABSENT) or handles.SEPARATOR in handle:
         evaluations.attempted += 1
-        if isinstance(value, dict) and UNAVAILABLE in value:
+        if isinstance(value, dict) and isinstance(value.get(UNAVAILABLE), str):
             evaluations.unavailable[value[UNAVAILABLE]] += 1

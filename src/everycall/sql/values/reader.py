@@ -4,6 +4,8 @@ from collections.abc import Callable, Iterator
 from functools import reduce
 from typing import Any
 
+import msgspec
+
 from everycall.sql.source import Source
 from everycall.sql.values import handles
 from everycall.sql.values.paths import UNAVAILABLE, Step, follow
@@ -42,7 +44,7 @@ class Reader:
             text = b"[%b]" % b",".join(texts[: end - start])
             largest_ahead = max(map(len, texts[end - start :]), default=0)
             size = max(1, min(size * GROWTH, LARGEST_BATCH, BATCH_BYTES // max(largest_ahead, len(text) // size, 1)))
-            values = parse(text)
+            values = _parsed(text, texts[: end - start], parse)
             for index, steps in enumerate(paths[start:end]):
                 values[index] = reduce(follow, steps, values[index])
             yield values
@@ -62,3 +64,14 @@ class Reader:
         """The JSON of a value that was cached or computed, or the marker for one that is unavailable."""
         found = state or self._cache.get(origin) or (origin[1:] if origin[0] == handles.ABSENT else origin.encode())
         return found if isinstance(found, bytes) else f'{{"{UNAVAILABLE}":"{found}"}}'.encode()
+
+
+def _parsed(joined: bytes, texts: list[bytes], parse: Callable[[bytes], Any]) -> list[Any]:
+    """All at once, unless one is no JSON that the recorder would write: that one is corrupt, and the rest are read."""
+    try:
+        values: list[Any] = parse(joined)
+    except (msgspec.DecodeError, ValueError, RecursionError):
+        if len(texts) == 1:
+            return [{UNAVAILABLE: "corrupt"}]
+        return [value for text in texts for value in _parsed(b"[%b]" % text, [text], parse)]
+    return values

@@ -65,10 +65,10 @@ class Scope:
         first, *others = tables or self.tables
         return first.sql + "".join(f" {table.join} {table.sql} ON {conjunction(table.on)}" for table in others)
 
-    def probe(self, table: Table, column: str) -> str:
-        """A query with one `handle` for each row that the conditions so far let through."""
+    def probe(self, table: Table, column: str, only: str = "true") -> str:
+        """A query with one `handle` for each row that the conditions so far let through, NULL where `only` fails."""
         tables, filters = self._reaching(table)
-        handle = f"{quoted(table.alias)}.{quoted(column)}"
+        handle = f"CASE WHEN {only} THEN {quoted(table.alias)}.{quoted(column)} END"
         matching = self._matching(filters, set())
         return f"SELECT {handle} AS handle FROM {self.from_clause(tables)} WHERE {matching}"
 

@@ -7,6 +7,7 @@ from typing import NamedTuple
 from sqlglot import exp
 
 from everycall.sql.dialect import for_people, function_name, quoted
+from everycall.sql.values.branches import reached_when
 from everycall.sql.values.paths import Step
 from everycall.sql.values.scope import Scope
 from everycall.sql.values.shapes import Kind, free_columns
@@ -76,6 +77,18 @@ def paths_in(node: exp.Expr, scope: Scope) -> list[Path]:
     return [path_from(each) for each in free_columns(node) if each.table in local and scope.kind_of(each) is Kind.VALUE]
 
 
+def _by_rows(paths: list[Path], scope: Scope) -> dict[str, list[Path]]:
+    """The paths, by the condition on the rows that need them. Equal paths stay together, as GROUP BY requires."""
+    conditions: dict[tuple[Step, ...], set[str]] = defaultdict(set)
+    for path in paths:
+        conditions[path.steps].add(reached_when(path.column, scope))
+    grouped = defaultdict(list)
+    for path in paths:
+        each = conditions[path.steps]
+        grouped["true" if "true" in each else " OR ".join(sorted(each))].append(path)
+    return grouped
+
+
 def load_paths(clauses: Iterable[exp.Expr], scope: Scope, staging: Staging) -> None:
     """Load every path of the clauses, and put a column that names the loaded value in its place."""
     found: dict[tuple[str, str], list[Path]] = defaultdict(list)
@@ -93,14 +106,15 @@ def load_paths(clauses: Iterable[exp.Expr], scope: Scope, staging: Staging) -> N
             "Move that condition to the subquery's WHERE.",
         )
     tables = {table.alias: table for table in scope.tables}
-    probes = {(alias, column): scope.probe(tables[alias], column) for alias, column in found}
-    for (alias, column), paths in found.items():
+    loads = {(*key, only): same for key, paths in found.items() for only, same in _by_rows(paths, scope).items()}
+    probes = {(alias, column, only): scope.probe(tables[alias], column, only) for alias, column, only in loads}
+    for (alias, column, only), paths in loads.items():
         table = tables[alias]
         steps = list(dict.fromkeys(path.steps for path in paths))
         described = {path.steps: path.describe() for path in paths}
         # DuckDB's names ignore case, and keys do not.
         names = [staging.name(described[each]) for each in steps]
-        loaded, reads = staging.load(probes[alias, column], dict(zip(names, steps, strict=True)))
+        loaded, reads = staging.load(probes[alias, column, only], dict(zip(names, steps, strict=True)))
         table.attach(loaded, column)
         for name, read in zip(names, reads, strict=True):
             json = f"{quoted(loaded)}.{quoted(name)}"
