@@ -4,21 +4,32 @@ A batch is a msgpack array of `[table number, row count, columns]`. Columns are 
 single value stands for that value in every row.
 """
 
-from collections.abc import Buffer, Container, Iterable, Sequence
+from collections.abc import Buffer, Callable, Container, Iterable, Sequence
+from functools import cache
 from itertools import compress
-from typing import Any
+from typing import Annotated, Any
 
 import msgspec
 
 from everycall.evidence.facts import TABLES, Fact, Facts
+from everycall.evidence.frames import MALFORMED
 from everycall.evidence.transpose import columns_of
 
 type Table = dict[str, list[Any]]
 type Columns = dict[type[Fact], Table]
+type _DecodeColumn = Callable[[Any], list[Any]]
+
+Cid = Annotated[bytes, msgspec.Meta(min_length=16, max_length=16)]
+Natural = Annotated[int, msgspec.Meta(ge=0)]
 
 NUMBERS = {table: number for number, table in enumerate(TABLES)}
 
-_decode_batch = msgspec.msgpack.Decoder(list[tuple[int, int, list[msgspec.Raw]]]).decode
+# Far above anything the recorder writes: it only stops a crafted file from exhausting the reader.
+MAX_BATCH_ROWS = 1 << 23
+
+_MISFIT = object()
+_decode_batch = msgspec.msgpack.Decoder(list[tuple[Natural, Natural, list[msgspec.Raw]]]).decode
+_decode_cells = msgspec.msgpack.Decoder(list[msgspec.Raw]).decode
 
 
 def encode_facts(facts: Facts) -> bytes:
@@ -62,24 +73,94 @@ def _shortened(column: list[Any]) -> list[Any]:
 
 
 def decode(
-    batches: Iterable[Buffer], tables: Container[type[Fact]] = TABLES, fields: Container[str] | None = None
+    batches: Iterable[Buffer],
+    tables: Container[type[Fact]] = TABLES,
+    fields: Container[str] | None = None,
+    problems: list[str] | None = None,
 ) -> Columns:
-    """The rows of all `batches`, optionally of some tables and fields only. A table with no rows is left out."""
+    """The rows of all `batches`, optionally of some tables and fields only. A table with no rows is left out.
+
+    A malformed batch or row raises one of `MALFORMED`. Given `problems`, it is left out and described there.
+    """
     result: Columns = {}
     for batch in batches:
-        for number, count, columns in _decode_batch(batch):
-            if number >= len(TABLES) or (table := TABLES[number]) not in tables:
-                continue
-            names = table.__struct_fields__
-            target = result.setdefault(table, {})
-            for position, name in enumerate(names):
-                if fields is None or name in fields:
-                    if position < len(columns):
-                        values = msgspec.msgpack.decode(columns[position])
-                    else:
-                        values = [table.__struct_defaults__[position - len(names)]]
-                    target.setdefault(name, []).extend(values * count if len(values) < count else values)
+        try:
+            found = [
+                (table, _read_table(table, count, raw, fields, problems)) for table, count, raw in _parts(batch, tables)
+            ]
+        except MALFORMED:
+            if problems is None:
+                raise
+            problems.append("a batch of its facts is malformed")
+            continue
+        extend(result, found)
     return result
+
+
+def extend(columns: Columns, more: Iterable[tuple[type[Fact], Table]]) -> None:
+    """Append rows in place. The lists of `more` are taken over."""
+    for table, new in more:
+        if table in columns:
+            for name, cells in new.items():
+                columns[table][name] += cells
+        elif size(new):
+            columns[table] = new
+
+
+def _parts(batch: Buffer, tables: Container[type[Fact]]) -> list[tuple[type[Fact], int, list[msgspec.Raw]]]:
+    parts = _decode_batch(batch)
+    # Rows differ in their keys, so each takes a byte at least. Constant columns alone could claim any number.
+    if sum(count for _, count, _ in parts) > min(len(memoryview(batch)), MAX_BATCH_ROWS):
+        raise ValueError("too many rows")
+    return [
+        (TABLES[number], count, raw)
+        for number, count, raw in parts
+        if number < len(TABLES) and TABLES[number] in tables
+    ]
+
+
+def _read_table(
+    table: type[Fact], count: int, columns: list[msgspec.Raw], fields: Container[str] | None, problems: list[str] | None
+) -> Table:
+    names, defaults = table.__struct_fields__, table.__struct_defaults__
+    if len(columns) < len(names) - len(defaults):
+        raise ValueError("too few columns")
+    found: Table = {}
+    has_misfits = False
+    for position, name in enumerate(names):
+        if fields is not None and name not in fields:
+            continue
+        if position >= len(columns):
+            cells = [defaults[position - len(names)]]
+        else:
+            decode_column = _column_decoder(table, name)
+            try:
+                cells = decode_column(columns[position])
+            except msgspec.ValidationError:
+                if problems is None:
+                    raise
+                cells, has_misfits = [_cell(decode_column, raw) for raw in _decode_cells(columns[position])], True
+        if len(cells) not in (1, count):
+            raise ValueError("a column of another length")
+        found[name] = cells if len(cells) == count else cells * count
+    if problems is None or not has_misfits:
+        return found
+    problems.append(f"one of its {table.__name__} facts has a field of the wrong type")
+    fits = [_MISFIT not in row for row in zip(*found.values(), strict=True)]
+    return {name: list(compress(cells, fits)) for name, cells in found.items()}
+
+
+def _cell(decode_column: _DecodeColumn, raw: msgspec.Raw) -> Any:
+    try:
+        return decode_column(msgspec.msgpack.encode([raw]))[0]
+    except msgspec.ValidationError:
+        return _MISFIT
+
+
+@cache
+def _column_decoder(table: type[Fact], name: str) -> _DecodeColumn:
+    declared = Cid | None if name.endswith("_cid") else table.__annotations__[name]
+    return msgspec.msgpack.Decoder(list[declared]).decode  # type: ignore[valid-type]
 
 
 def size(table: Table) -> int:

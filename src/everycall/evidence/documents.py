@@ -11,7 +11,5 @@ def encode(document: msgspec.Struct, copies: int = 2) -> bytes:
 
 def decode[D: msgspec.Struct](data: bytes, shape: type[D]) -> D | None:
     """None if every copy is damaged."""
-    for tag, payload in frames.Reader(data):
-        if tag == frames.DOCUMENT:
-            return msgspec.msgpack.decode(payload, type=shape)
-    return None
+    reader = frames.Reader(data, tolerant=True)
+    return next(reader.parsed(frames.DOCUMENT, msgspec.msgpack.Decoder(shape).decode), None)

@@ -2,8 +2,10 @@
 
 import struct
 import zlib
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from typing import TYPE_CHECKING
+
+import msgspec
 
 from everycall.errors import EverycallError
 
@@ -14,6 +16,9 @@ FORMAT = 1
 
 # Frame tags.
 HEADER, ENTRY, FACTS, CHECKPOINT, PREFIXES, NODES, DOCUMENT, END = range(8)
+
+# What parsing raises for a payload that passes its checksum but is not what its tag says.
+MALFORMED = (msgspec.MsgspecError, ValueError, RecursionError)
 
 _MAGIC = b"ecal"
 _MARK = b"\xec\xf7"
@@ -50,13 +55,15 @@ class Reader:
     """Walks a file's frames, stepping over damage and describing it in `problems`.
 
     `data` is bytes or a memory map. A file that is still `growing` may end in part of a frame; any other ends in END.
+    A payload that passes its checksum but is malformed raises one of `MALFORMED`, or is damage to a `tolerant` reader.
     """
 
-    def __init__(self, data: "bytes | mmap", *, growing: bool = False) -> None:
+    def __init__(self, data: "bytes | mmap", *, growing: bool = False, tolerant: bool = False) -> None:
         self.problems: list[str] = []
         self._data = data
         self._view = memoryview(data)
         self._growing = growing
+        self._tolerant = tolerant
         self.size = len(self._view)
         preamble = bytes(self._view[: _PREAMBLE.size])
         if preamble != PREAMBLE:
@@ -69,6 +76,22 @@ class Reader:
         for tag, offset, _ in self.walk():
             if (payload := self.payload(offset)) is not None:
                 yield tag, payload
+
+    def parsed[T](self, wanted: int, parse: Callable[[memoryview], T]) -> Iterator[T]:
+        """What `parse` makes of each intact frame with this tag."""
+        for tag, payload in self:
+            if tag == wanted and (found := self.parse(payload, parse)) is not None:
+                yield found
+
+    def parse[P, T](self, payload: P | None, parse: Callable[[P], T]) -> T | None:
+        """None if the payload is damaged or malformed."""
+        try:
+            return None if payload is None else parse(payload)
+        except MALFORMED:
+            if not self._tolerant:
+                raise
+            self.problems.append("one of its frames is malformed")
+            return None
 
     def walk(self) -> Iterator[tuple[int, int, int]]:
         """The tag, start and end of every frame, without touching payloads."""

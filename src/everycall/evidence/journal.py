@@ -4,14 +4,14 @@ A journal begins with all of the process's open facts, so the newest journal alo
 """
 
 import time
-from collections.abc import Buffer, Iterable, Iterator
+from collections.abc import Buffer, Container, Iterable, Iterator
 from operator import attrgetter
 from typing import Any
 
 import msgspec
 
 from everycall.evidence import columns, frames, layout, outbox, sealed, tally
-from everycall.evidence.facts import TABLES, Fact, Facts, Issue, Run
+from everycall.evidence.facts import DICTIONARY, TABLES, Fact, Facts, Issue, Run
 from everycall.evidence.transpose import rows_where
 
 _KEYS = {table: attrgetter(*table.KEY) for table in TABLES}
@@ -37,7 +37,8 @@ class Entry(msgspec.Struct, array_like=True):
     open: memoryview | None
     dictionary: memoryview | None = None
     replaces_open: bool = False
-    closed: list[tuple[int, Any]] = []  # the table number and key of each open fact that it ends
+    # The table number and key of each open fact that it ends.
+    closed: list[tuple[columns.Natural, str | tuple[str | int | None, ...]]] = []
     content: list[tuple[memoryview, memoryview]] = []
     holds_feedback: bool = False
     holds_refused: bool = False  # content whose facts were refused, because their run is erased
@@ -73,7 +74,7 @@ class OpenFacts:
     def close(self, keys: Iterable[tuple[int, Any]]) -> None:
         for number, key in keys:
             if number < len(TABLES):
-                self._end(TABLES[number], tuple(key) if isinstance(key, list) else key)
+                self._end(TABLES[number], key)
 
     def facts(self) -> Facts:
         return {
@@ -83,7 +84,7 @@ class OpenFacts:
         }
 
     def _end(self, table: type[Fact], key: Any) -> bool:
-        groups, first = self._tables.get(table, {}), key[0] if len(table.KEY) > 1 else key
+        groups, first = self._tables.get(table, {}), key[0] if key and len(table.KEY) > 1 else key
         if groups.get(first, {}).pop(key, None) is None:
             return False
         if not groups[first]:
@@ -100,11 +101,21 @@ def damage_issue(sessions: list[str], kind: str) -> Facts:
     }
 
 
+def _revision_of(dictionary: list[Buffer]) -> str:
+    """It starts a file's name, so text that could lead out of the folder is not taken."""
+    found = columns.decode(dictionary, DICTIONARY, ["revision_id"], problems=[])
+    revision: str = found.popitem()[1]["revision_id"][0] if found else ""
+    return revision if layout.is_plain(revision) else "unknown"
+
+
 def read_start(reader: frames.Reader) -> Start:
     """A damaged header reads as the one that promises least."""
     for tag, payload in reader:
         if tag == frames.HEADER:
-            return msgspec.msgpack.decode(payload, type=Start)
+            try:
+                return msgspec.msgpack.decode(payload, type=Start)
+            except frames.MALFORMED:
+                break
         break
     return Start("", 0, 0, 0)
 
@@ -115,8 +126,8 @@ class Journal:
         self.session, self.sequence = layout.origin(name)
         self.size = len(data)
         self.start = read_start(frames.Reader(data, growing=True))
-        reader = frames.Reader(data, growing=True)
-        self.entries = [_decode_entry(payload) for tag, payload in reader if tag == frames.ENTRY]
+        reader = frames.Reader(data, growing=True, tolerant=True)
+        self.entries = list(reader.parsed(frames.ENTRY, _decode_entry))
         self.problems = reader.problems
 
     def settled(self) -> list[Buffer]:
@@ -125,6 +136,12 @@ class Journal:
     def current(self) -> list[Buffer]:
         """Its settled facts and, if it is its process's newest, those that are open."""
         return [*self.settled(), columns.encode_facts(self.open())]
+
+    def decode(
+        self, batches: list[Buffer], tables: Container[type[Fact]] = TABLES, fields: Container[str] | None = None
+    ) -> columns.Columns:
+        """The facts in some of its batches. What is malformed is left out and described in `problems`."""
+        return columns.decode(batches, tables, fields, self.problems)
 
     def dictionary(self) -> list[Buffer]:
         return [entry.dictionary for entry in self.entries if entry.dictionary is not None]
@@ -137,7 +154,7 @@ class Journal:
         for entry in self.entries:
             if entry.replaces_open:
                 held = OpenFacts()
-            held.update(columns.as_facts(columns.decode([entry.open or _NOTHING])))
+            held.update(columns.as_facts(self.decode([entry.open or _NOTHING])))
             held.close(entry.closed)
         return held.facts()
 
@@ -165,8 +182,7 @@ class Journal:
             yield f"{stem}.pack", sealed.encode_pack(own, content)
         header.revisions = [start.revision_id]
         if dictionary := self.dictionary():
-            revision = columns.decode(dictionary, fields=["revision_id"]).popitem()[1]["revision_id"][0]
-            yield f"{revision}.{stem}.dictionary", sealed.encode_segment(header, dictionary)
+            yield f"{_revision_of(dictionary)}.{stem}.dictionary", sealed.encode_segment(header, dictionary)
         # The segment goes last, so that what its facts name is there before it.
         added = also, damage_issue([self.session], "journal") if self.problems else {}
         settled = self.settled() + [columns.encode_facts(facts) for facts in added if facts]
@@ -179,7 +195,7 @@ class Journal:
             yield f"{stem}.segment", sealed.encode_segment(header, settled, still_open)
 
     def _continued_runs(self, also: Facts) -> list[str]:
-        first = columns.decode([entry.open or _NOTHING for entry in self.entries[:1]], [Run], ["run_id"])
+        first = self.decode([entry.open or _NOTHING for entry in self.entries[:1]], [Run], ["run_id"])
         ended = {key for entry in self.entries for number, key in entry.closed if number == columns.NUMBERS[Run]}
         ended.update(map(_KEYS[Run], also.get(Run, ())))
         return [run_id for run_id in first.get(Run, {}).get("run_id", ()) if run_id in ended]

@@ -32,6 +32,11 @@ def stem(name: str) -> str:
     return name.rpartition(".")[0]
 
 
+def is_plain(text: str) -> bool:
+    """Whether the text can start a file's name."""
+    return 0 < len(text) <= 128 and text.isascii() and text.isprintable() and "/" not in text and text[0] != "."
+
+
 def path(directory: str, name: str) -> str:
     return f"{directory}/{_FOLDERS[kind(name)]}/{name}"
 

@@ -7,12 +7,14 @@ from typing import Any
 import msgspec
 import zstandard
 
-from everycall.evidence import frames
-from everycall.evidence.tape import Tape, joined
+from everycall.evidence import columns, frames
+from everycall.evidence.tape import Tape, decode_tape, joined
 
 # What one damaged byte can take with it, before compression.
 NODE_BLOCK_BYTES = 256 << 10
 FACT_BLOCK_BYTES = 1 << 20
+# Far above anything the recorder writes: it only stops a crafted file from exhausting the reader.
+MAX_BLOCK_BYTES = 1 << 30
 PREFIX_BYTES = 4
 _SMALL_BLOCK_BYTES = 128 << 10
 
@@ -20,6 +22,7 @@ type Node = tuple[bytes, bytes]
 type Chunk = tuple[Any, Any]  # buffers: the prefixes of some cids, and msgpack `[cids, nodes]`
 
 _decode_parts = msgspec.msgpack.Decoder(list[memoryview]).decode
+_decode_chunk = msgspec.msgpack.Decoder(tuple[list[columns.Cid], list[bytes]]).decode
 
 
 class Header(msgspec.Struct, array_like=True):
@@ -41,11 +44,13 @@ class Header(msgspec.Struct, array_like=True):
     continued_runs: list[str] = []  # a segment's runs that may have facts in earlier segments
 
 
+_decode_header = msgspec.msgpack.Decoder(Header).decode
+
+
 def read_header(reader: frames.Reader) -> Header | None:
     """None if it is damaged."""
     for tag, offset, _ in reader.walk():
-        payload = reader.payload(offset) if tag == frames.HEADER else None
-        return None if payload is None else msgspec.msgpack.decode(payload, type=Header)
+        return reader.parse(reader.payload(offset), _decode_header) if tag == frames.HEADER else None
     return None
 
 
@@ -59,9 +64,8 @@ def encode_segment(header: Header, batches: Iterable[Buffer], checkpoint: bytes 
 
 def read_batches(reader: frames.Reader, wanted: int = frames.FACTS) -> Iterator[memoryview]:
     """A segment's batches of settled facts or, for `frames.CHECKPOINT`, of open ones."""
-    for tag, payload in reader:
-        if tag == wanted:
-            yield from _decompress(payload)
+    for batches in reader.parsed(wanted, _parts):
+        yield from batches
 
 
 def chunks(nodes: list[Node]) -> list[Chunk]:
@@ -81,8 +85,8 @@ def prefixes(cids: Iterable[bytes]) -> memoryview:
     return memoryview(b"".join(cids)).cast("I")[:: 16 // PREFIX_BYTES]
 
 
-def read_chunk(body: Buffer) -> Iterator[Node]:
-    return zip(*msgspec.msgpack.decode(body), strict=True)
+def read_chunk(body: Buffer) -> dict[bytes, bytes]:
+    return dict(zip(*_decode_chunk(body), strict=True))
 
 
 def encode_pack(header: Header, content: Iterable[Chunk]) -> bytes:
@@ -108,10 +112,12 @@ def pack_index(reader: frames.Reader) -> list[tuple[bytes | None, int]]:
 
 def read_block(reader: frames.Reader, offset: int) -> dict[bytes, bytes] | None:
     """A pack block's nodes by cid, or None if it is damaged."""
-    if (payload := reader.payload(offset)) is None:
-        return None
+    return reader.parse(reader.payload(offset), _nodes)
+
+
+def _nodes(payload: memoryview) -> dict[bytes, bytes]:
     nodes: dict[bytes, bytes] = {}
-    for body in _decompress(payload):
+    for body in _parts(payload):
         nodes.update(read_chunk(body))
     return nodes
 
@@ -125,9 +131,14 @@ def encode_dump(header: Header, pieces: Iterable[Tape]) -> bytes:
 def read_dump(reader: frames.Reader) -> Tape | None:
     """None if it is damaged."""
     blocks = [payload for tag, payload in reader if tag == frames.DOCUMENT]
-    if reader.problems:
-        return None
-    return joined(msgspec.msgpack.decode(zstandard.decompress(block), type=Tape) for block in blocks)
+    return None if reader.problems else reader.parse(blocks, _tape)
+
+
+def _tape(blocks: list[memoryview]) -> Tape:
+    try:
+        return joined(decode_tape(_decompress(block)) for block in blocks)
+    except OverflowError:
+        raise ValueError("a time or call number is out of range") from None
 
 
 def _file(header: Header, blocks: list[tuple[int, bytes]]) -> bytes:
@@ -140,8 +151,18 @@ def _compress(parts: Iterable[Buffer]) -> bytes:
     return zstandard.compress(block, 6 if len(block) < _SMALL_BLOCK_BYTES else 1)
 
 
-def _decompress(payload: memoryview) -> list[memoryview]:
-    return _decode_parts(zstandard.decompress(payload))
+def _parts(payload: memoryview) -> list[memoryview]:
+    return _decode_parts(_decompress(payload))
+
+
+def _decompress(payload: memoryview) -> bytes:
+    try:
+        # A block states its size, and that much is allocated before any of it is read.
+        if zstandard.frame_content_size(payload) > MAX_BLOCK_BYTES:
+            raise ValueError("the block is too large")
+        return zstandard.decompress(payload)
+    except zstandard.ZstdError as error:
+        raise ValueError(error) from None
 
 
 def _grouped[T](items: Iterable[T], weigh: Callable[[Any], int], limit: int) -> Iterator[list[T]]:

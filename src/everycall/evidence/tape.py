@@ -35,6 +35,18 @@ class Event(NamedTuple):
     status: str | None
 
 
+def decode_tape(data: bytes) -> Tape:
+    """Raises ValueError unless every record can be expanded."""
+    tape = msgspec.msgpack.decode(data, type=Tape)
+    words = array("q", tape.records)
+    if len(words) % WORDS_PER_RECORD or not all(
+        0 <= kind >> 32 < len(tape.run_ids) and kind & 255 < len(EVENTS) and kind >> 8 & 255 < len(STATUSES)
+        for kind in set(words[5::WORDS_PER_RECORD])
+    ):
+        raise ValueError("a record is malformed")
+    return tape
+
+
 def joined(pieces: Iterable[Tape]) -> Tape:
     """One tape from several that follow each other."""
     places: dict[str, int] = {}

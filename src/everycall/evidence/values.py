@@ -50,6 +50,7 @@ MAX_ASSEMBLED_SIZE = 256 << 20
 LoadNodes = Callable[[list[bytes]], Mapping[bytes, bytes | str]]
 
 parse: Callable[[bytes], Any] = msgspec.json.Decoder().decode
+_skip = msgspec.json.Decoder(msgspec.Raw).decode
 
 
 def stored_key(key: str) -> str:
@@ -96,10 +97,19 @@ def assemble(cids: Iterable[bytes], load_nodes: LoadNodes) -> dict[bytes, bytes 
                 if len(pieces[-2]) == CID_SIZE:
                     below += pieces[1::2]
         wanted = [cid for cid in dict.fromkeys(below) if cid not in nodes]
-    if not branches:
-        return nodes
     splicer = _Splicer(nodes, branches)
-    return {cid: splicer.value(cid) if cid in branches else nodes[cid] for cid in roots}
+    return {cid: _checked(splicer.value(cid) if cid in branches else nodes[cid]) for cid in roots}
+
+
+@cython.cfunc
+def _checked(text: object) -> Any:
+    """Readers join texts, so one that is not exactly one JSON value would give other rows the wrong ones."""
+    if type(text) is bytes:
+        try:
+            _skip(text)
+        except (msgspec.DecodeError, RecursionError):
+            return "corrupt"
+    return text
 
 
 def _split(node: bytes) -> list[bytes]:

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator
 
-from everycall.evidence import columns, sealed
+from everycall.evidence import sealed
 from everycall.store import compaction, inventory
 from everycall.store.inventory import Item
 from everycall.store.maintenance import Maintenance
@@ -112,7 +112,7 @@ def _needed(work: Maintenance, packs: list[Item]) -> set[bytes]:
     for live in work.journals:
         if reach.shared or live.session in reach.sessions:
             journal = live.read()
-            needed.update(cids_in(columns.decode(journal.current(), fields=CID_FIELDS)))
+            needed.update(cids_in(journal.decode(journal.current(), fields=CID_FIELDS)))
             if live.start.generation_at <= reach.last_at:
                 chunks += journal.content()
     holders = [pack.name for pack in inventory.related(work.inventory.of_kind("pack"), reach)]

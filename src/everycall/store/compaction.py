@@ -25,13 +25,12 @@ def read(
     tables: Container[type[Fact]] = TABLES,
     fields: Container[str] | None = None,
 ) -> Columns:
-    def batches() -> Iterable[memoryview]:
-        for item in items:
-            work.check_time()
-            with work.files.reader(item.name) as reader:
-                yield from sealed.read_batches(reader)
-
-    return columns.decode(batches(), tables, fields)
+    found: Columns = {}
+    for item in items:
+        work.check_time()
+        with work.files.reader(item.name) as reader:
+            columns.extend(found, columns.decode(sealed.read_batches(reader), tables, fields, reader.problems).items())
+    return found
 
 
 def compact(

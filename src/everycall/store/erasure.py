@@ -89,7 +89,7 @@ def finish(work: Maintenance, tombstone: Tombstone, wait: float = 0) -> Erasure 
         _remove_facts(work, tombstone, [item for item in left if layout.kind(item.name) == "segment"])
         _remove_events(work, tombstone, [item for item in left if layout.kind(item.name) == "dump"])
     collection.collect_uncollected(work)
-    if any(_holds(columns.decode(live.read().current(), fields=["run_id"]), run_ids) for live in work.journals):
+    if any(_holds(live.facts(fields=["run_id"]), run_ids) for live in work.journals):
         tombstone.signal = 0
         _save(work, tombstone)
         return None
@@ -129,7 +129,7 @@ def _select_more(work: Maintenance, tombstone: Tombstone) -> bool:
             facts = compaction.read(work, [segment], [Run], _TAG_FIELDS)
             found.update(tagged(facts, tombstone.by, dict.fromkeys(tombstone.tags, tombstone.requested_at)))
     for live in work.journals:
-        facts = columns.decode(live.read().current(), [Run], _TAG_FIELDS)
+        facts = live.facts([Run], _TAG_FIELDS)
         found.update(tagged(facts, tombstone.by, dict.fromkeys(tombstone.tags, tombstone.requested_at)))
     if found.issubset(tombstone.run_ids):
         return False

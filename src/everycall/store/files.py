@@ -42,7 +42,7 @@ class Files:
             if self._strict:
                 raise
             self.note(name, [f"it cannot be read: {error.strerror}"])
-        reader = frames.Reader(data)
+        reader = frames.Reader(data, tolerant=True)
         try:
             yield reader
         finally:

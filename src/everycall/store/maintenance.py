@@ -2,10 +2,11 @@
 
 import os
 import time
-from collections.abc import Iterable
+from collections.abc import Container, Iterable
 from contextlib import suppress
 
-from everycall.evidence import documents, frames, layout, locks, outbox, tally
+from everycall.evidence import columns, documents, frames, layout, locks, outbox, tally
+from everycall.evidence.facts import TABLES, Fact
 from everycall.evidence.journal import Journal, Start, read_start
 from everycall.store import ledger
 from everycall.store.files import Files
@@ -34,6 +35,11 @@ class LiveJournal:
     def read(self) -> Journal:
         self._file.seek(0)
         return Journal(self.name, self._file.readall())
+
+    def facts(self, tables: Container[type[Fact]] = TABLES, fields: Container[str] | None = None) -> columns.Columns:
+        """Settled and open."""
+        journal = self.read()
+        return journal.decode(journal.current(), tables, fields)
 
     def close(self) -> None:
         self._file.close()

@@ -3,7 +3,7 @@
 from collections.abc import Callable, Iterable, Iterator
 from itertools import chain
 
-from everycall.evidence import sealed, values
+from everycall.evidence import frames, sealed, values
 from everycall.evidence.columns import Columns
 from everycall.evidence.facts import TABLES
 from everycall.store.files import Files
@@ -63,7 +63,7 @@ class Nodes:
                 found += len(nodes)
                 for node in nodes.values():
                     if values.REFERENCE in node:
-                        below.update(values.children(node))
+                        below.update(cid for cid in values.children(node) if len(cid) == values.CID_SIZE)
             level = below - cids
             cids |= level
         return len(cids) - found
@@ -73,7 +73,7 @@ class Nodes:
         needles = [cid[: sealed.PREFIX_BYTES] for cid in cids] if len(cids) <= _FEW else None
 
         def may_hold(index: bytes | None) -> bool:
-            if index is None:
+            if index is None or len(index) % sealed.PREFIX_BYTES:
                 return True
             if needles:
                 return any(needle in index for needle in needles)
@@ -81,7 +81,10 @@ class Nodes:
 
         for index, body in self._chunks:
             if may_hold(bytes(index)):
-                yield dict(sealed.read_chunk(body))
+                try:
+                    yield sealed.read_chunk(body)
+                except frames.MALFORMED:
+                    continue  # Its nodes read as lost.
         for name in self._packs:
             if name not in self._indexes:
                 with self._files.reader(name) as reader:

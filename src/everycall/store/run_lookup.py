@@ -38,7 +38,7 @@ class RunLookup:
 
         for live in self._work.journals:
             if any(run_id.endswith(live.session) for run_id in missing):
-                self.unsealed.update(take(columns.decode(live.read().current(), [Run])))
+                self.unsealed.update(take(live.facts([Run])))
         segments = inventory.of_runs(self._work.inventory.of_kind("segment"), missing)
         segments.sort(key=lambda segment: abs(segment.header.last_at - header.last_at))
         everywhere = also_of_feedback and Feedback in facts
@@ -76,5 +76,5 @@ class RunLookup:
             note(compaction.read(self._work, [segment], [Feedback], fields))
         for live in self._work.journals:
             batches = [entry.settled for entry in live.read().entries if entry.holds_feedback and entry.settled]
-            note(columns.decode(batches, [Feedback], fields))
+            note(columns.decode(batches, [Feedback], fields, problems=[]))
         return badly_rated

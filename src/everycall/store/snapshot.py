@@ -50,7 +50,7 @@ class Segment:
     def read(self, tables: Container[type[Fact]] = TABLES, fields: Container[str] | None = None) -> Columns:
         """Its intact facts, those of `Snapshot.erased` runs included. A table with no rows is left out."""
         with self._files.reader(self.name) as reader:
-            return columns.decode(sealed.read_batches(reader), tables, fields)
+            return columns.decode(sealed.read_batches(reader), tables, fields, reader.problems)
 
     @property
     def damaged(self) -> bool:
@@ -90,9 +90,12 @@ class Snapshot:
     def tail(self, tables: Container[type[Fact]] = TABLES) -> Columns:
         """The settled facts that are in no segment yet, and every process's open facts."""
         newest = {journal.session: journal for journal in self._journals}
-        batches = [batch for journal in self._journals for batch in journal.dictionary() + journal.settled()]
-        batches += [columns.encode_facts(journal.open()) for journal in newest.values()]
-        return columns.drop_runs(columns.decode(batches, tables), self.erased)
+        found: Columns = {}
+        for journal in self._journals:
+            facts = journal.current() if newest[journal.session] is journal else journal.settled()
+            columns.extend(found, journal.decode(journal.dictionary() + facts, tables).items())
+            self._files.note(journal.name, journal.problems)
+        return columns.drop_runs(found, self.erased)
 
     def load_nodes(self, cids: Iterable[bytes]) -> dict[bytes, bytes | str]:
         """Each cid's node, or why it is not there: `corrupt`, `expired` or `lost`."""

@@ -2,9 +2,9 @@
 
 from typing import NamedTuple
 
-from everycall.evidence import layout
+from everycall.evidence import frames, layout, sealed
 from everycall.store.files import Damage, Files
-from everycall.store.nodes import CID_FIELDS, cids_in
+from everycall.store.nodes import cids_in
 from everycall.store.snapshot import Snapshot
 
 
@@ -22,11 +22,20 @@ def verify(snapshot: Snapshot) -> Report:
     notes = [name for name in notes if layout.kind(name) != "tombstone"]  # One may go at any moment.
     for name in (*(file.name for file in evidence if layout.kind(file.name) != "journal"), *notes):
         with files.reader(name) as reader:
-            for _ in reader:
-                pass
+            _read_whole(layout.kind(name), reader)
     cids = set(cids_in(snapshot.tail()))
     for segment in snapshot.segments:
-        cids.update(cids_in(segment.read(fields=CID_FIELDS)))
+        cids.update(cids_in(segment.read()))
     missing = snapshot.nodes.follow(cids)
     damage = {damage.file: damage for damage in (*snapshot.damage, *files.damage)}
     return Report(len(evidence) + len(notes), sum(file.bytes for file in evidence), sorted(damage.values()), missing)
+
+
+def _read_whole(kind: str, reader: frames.Reader) -> None:
+    for _ in reader:
+        pass
+    if kind == "dump":
+        sealed.read_dump(reader)
+    elif kind == "pack":
+        for _, offset in sealed.pack_index(reader):
+            sealed.read_block(reader, offset)

@@ -22,7 +22,8 @@ class KnownIds:
             with lock:
                 for name in layout.names(directory, layout.DICTIONARY):
                     if name.startswith(f"{revision_id}."):
-                        for batch in sealed.read_batches(frames.Reader(layout.read(layout.path(directory, name)))):
+                        reader = frames.Reader(layout.read(layout.path(directory, name)), tolerant=True)
+                        for batch in sealed.read_batches(reader):
                             self.add(bytes(batch))
 
     def has(self, table: type[Fact], identifier: object) -> bool:
@@ -32,9 +33,9 @@ class KnownIds:
         if len(batch) <= self._room:
             self._room -= len(batch)
             self._batches.append(batch)
-            for table, fields in columns.decode([batch], _ID_FIELDS, _ID_FIELDS.values()).items():
+            for table, fields in columns.decode([batch], _ID_FIELDS, _ID_FIELDS.values(), problems=[]).items():
                 self._ids[table].update(fields[_ID_FIELDS[table]])
 
     def facts(self) -> Facts:
         """All that is known, to be written again if the store is deleted under a running program."""
-        return columns.as_facts(columns.decode(self._batches))
+        return columns.as_facts(columns.decode(self._batches, problems=[]))
