@@ -1,5 +1,6 @@
 """The container of every file in a store: a preamble that names the format, then checksummed frames."""
 
+import io
 import struct
 import zlib
 from collections.abc import Callable, Iterable, Iterator
@@ -43,12 +44,12 @@ def frame(tag: int, payload: bytes, offset: int) -> bytes:
 
 
 def assemble(frames: Iterable[tuple[int, bytes]]) -> bytes:
-    """A whole file from tags and payloads."""
-    parts, offset = [PREAMBLE], len(PREAMBLE)
+    """A whole file from tags and payloads, which is in memory only once if they are made as they are asked for."""
+    file = io.BytesIO()
+    file.write(PREAMBLE)
     for tag, payload in frames:
-        parts.append(frame(tag, payload, offset))
-        offset += len(parts[-1])
-    return b"".join(parts)
+        file.write(frame(tag, payload, file.tell()))
+    return file.getvalue()
 
 
 class Reader:

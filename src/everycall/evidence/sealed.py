@@ -1,6 +1,7 @@
 """Segments, packs and dumps: immutable files that describe themselves and are read from bytes."""
 
 from collections.abc import Buffer, Callable, Iterable, Iterator
+from itertools import chain
 from operator import itemgetter
 from typing import Any
 
@@ -125,7 +126,7 @@ def _nodes(payload: memoryview) -> dict[bytes, bytes]:
 def encode_dump(header: Header, pieces: Iterable[Tape]) -> bytes:
     """Each piece is a tape of its own, so that the whole is never in memory uncompressed."""
     compress = zstandard.ZstdCompressor(level=1).compress
-    return _file(header, [(frames.DOCUMENT, compress(msgspec.msgpack.encode(piece))) for piece in pieces])
+    return _file(header, ((frames.DOCUMENT, compress(msgspec.msgpack.encode(piece))) for piece in pieces))
 
 
 def read_dump(reader: frames.Reader) -> Tape | None:
@@ -141,8 +142,8 @@ def _tape(blocks: list[memoryview]) -> Tape:
         raise ValueError("a time or call number is out of range") from None
 
 
-def _file(header: Header, blocks: list[tuple[int, bytes]]) -> bytes:
-    return frames.assemble([(frames.HEADER, msgspec.msgpack.encode(header)), *blocks, (frames.END, b"")])
+def _file(header: Header, blocks: Iterable[tuple[int, bytes]]) -> bytes:
+    return frames.assemble(chain([(frames.HEADER, msgspec.msgpack.encode(header))], blocks, [(frames.END, b"")]))
 
 
 def _compress(parts: Iterable[Buffer]) -> bytes:
