@@ -24,7 +24,10 @@ def cids_in(facts: Columns) -> Iterator[bytes]:
 
 
 class Nodes:
-    """`packs` are searched in the order given, after the chunks of journals."""
+    """The chunks of journals are searched first, then `packs`, outwards from where the last search ended.
+
+    Values are mostly read in the order of recording, so the next ones are near.
+    """
 
     def __init__(
         self, files: Files, chunks: list[sealed.Chunk], packs: list[str], cached_bytes: int = _CACHED_BYTES
@@ -32,6 +35,7 @@ class Nodes:
         self._files = files
         self._chunks = chunks
         self._packs = packs
+        self._last_pack = 0
         self._indexes: dict[str, list[tuple[bytes | None, int]]] = {}
         self._cache: dict[tuple[str, int], tuple[dict[bytes, bytes], int]] = {}
         self._room = cached_bytes
@@ -85,12 +89,14 @@ class Nodes:
                     yield sealed.read_chunk(body)
                 except frames.MALFORMED:
                     continue  # Its nodes read as lost.
-        for name in self._packs:
+        for place in sorted(range(len(self._packs)), key=lambda place: abs(place - self._last_pack)):
+            name = self._packs[place]
             if name not in self._indexes:
                 with self._files.reader(name) as reader:
                     self._indexes[name] = sealed.pack_index(reader)
             for index, offset in self._indexes[name]:
                 if may_hold(index):
+                    self._last_pack = place
                     yield self._block(name, offset)
 
     def _block(self, name: str, offset: int) -> dict[bytes, bytes]:
