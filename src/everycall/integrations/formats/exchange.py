@@ -1,8 +1,8 @@
 """What a model request and its reply say, in one meaning for every provider."""
 
 import re
+from _blake2 import blake2b
 from collections.abc import Iterator
-from hashlib import blake2b
 from typing import Any
 
 import msgspec

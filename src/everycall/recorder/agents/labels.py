@@ -33,7 +33,7 @@ def text_of(value: object) -> str:
 
 def pseudonym(text: str) -> str:
     """What is stored for a tag that may not be, so that its runs can still be grouped and erased."""
-    from hashlib import blake2b
+    from _blake2 import blake2b
 
     return f"[redacted:{blake2b(text.encode(errors='backslashreplace'), digest_size=8).hexdigest()}]"
 

@@ -1,7 +1,7 @@
 # cython: boundscheck=False, wraparound=False
 """The text being encoded, whose tail can be moved out into a content-addressed node and replaced by a reference."""
 
-from hashlib import blake2b
+from _blake2 import blake2b
 
 import cython
 from cython.cimports.cpython.buffer import PyBUF_READ
@@ -17,7 +17,7 @@ from everycall.recorder.encoding.pause import pause
 
 REFERENCE = cython.declare(cython.uchar, values.REFERENCE)
 CID_SIZE = cython.declare(cython.Py_ssize_t, values.CID_SIZE)
-# hashlib gives up the GIL for anything longer, and a busy program then keeps it for 5 ms.
+# blake2b gives up the GIL for anything longer, and a busy program then keeps it for 5 ms.
 HASH_PIECE = cython.declare(cython.Py_ssize_t, 2040)
 PIECES_PER_PAUSE = cython.declare(cython.Py_ssize_t, 128)
 # The cids written lately: 2 MiB in sets of four. One that is pushed out is only written again.

@@ -6,7 +6,7 @@ import re
 import sys
 import time
 import warnings
-from hashlib import blake2b
+from _blake2 import blake2b
 from itertools import accumulate, islice
 from types import CodeType
 

@@ -3,8 +3,8 @@
 import os
 import sys
 import time
+from _blake2 import blake2b
 from fnmatch import fnmatchcase
-from hashlib import blake2b
 
 from everycall.evidence.facts import Revision
 from everycall.recorder.identity import distributions, files

@@ -3,7 +3,7 @@
 import os
 import re
 import sys
-from hashlib import blake2b
+from _blake2 import blake2b
 
 from everycall.evidence.facts import Function
 from everycall.recorder.identity import files
