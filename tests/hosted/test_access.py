@@ -71,6 +71,8 @@ def test_scopes_and_revocation(team):
     assert hidden.rows == [{"args": {"$unavailable": "redacted"}, "args_state": "redacted", "args_cid": None}]
     assert hidden.outcome["resultState"] == "incomplete"
     assert team.query("SELECT 1 FROM runs WHERE value_text(input) LIKE '%private%'", structure).rows == []
+    states = team.query("SELECT args_state, count(*) AS n FROM retained_calls GROUP BY 1", structure)
+    assert states.rows == [{"args_state": "redacted", "n": 1}]
     assert team.query("SELECT * FROM value_index", structure).rows == []
     database = deployment.services.database
     assert access.log_of(database, team.project.id, 10) == []

@@ -35,15 +35,21 @@ def test_every_relation_and_recipe_is_the_same_locally_hosted_and_rebuilt(team):
     team.upload()
     known = {"run": run, "dump": dump, "since": "2000-01-01", "function": "shop.parse_total", "text": "A-1003"}
     queries = [f"SELECT * FROM {name}" for name in RELATIONS if name not in OF_THE_PLACE]
-    queries += [f"SELECT * FROM {name} WHERE run_id = :run" for name in ("runs", "errors", "spans", "retained_calls")]
+    queries += [
+        f"SELECT * FROM {name} WHERE {column.name} = :run"
+        for name, relation in RELATIONS.items()
+        for column in relation.columns
+        if column.name in ("run_id", "execution_id")
+    ]
     queries += [sql for sql in RECIPES if "FROM storage" not in sql]
     expected = {sql: comparable(everycall.query(sql, known, source=local.store, internal=True)) for sql in queries}
-    assert sum(not rows for _, rows, _ in expected.values()) <= 6
+    assert sum(not rows for _, rows, _ in expected.values()) <= 12
 
-    for _ in ("as uploaded", "rebuilt"):
-        for sql in queries:
-            assert comparable(team.query(sql, **known)) == expected[sql], sql
-        team.rebuild()
+    for sql in queries:
+        assert comparable(team.query(sql, **known)) == expected[sql], sql
+    team.rebuild()
+    for sql in queries:
+        assert comparable(team.query(sql, **known)) == expected[sql], sql
     assert team.sql("SELECT tier FROM storage WHERE bytes > 0 ORDER BY 1") == [("content",), ("dumps",), ("structure",)]
 
 

@@ -24,7 +24,8 @@ SUM, EXTREMES, HISTOGRAM = "sum", "extremes", "histogram"
 _TERMS = re.compile(r"\w+( [-+] \w+)+")
 _COARSE_UNITS = ("minute", "hour", "day", "week", "month", "quarter", "year")
 # Grouping by a field that is nearly unique would cost memory and save nothing.
-_FINE = ("run_id", "request_id", "_at", "_ns", "_cid", "call", "model_request", "number", "_tokens")
+# A value's state is as fine as its cid and its time, which say whether it is withheld.
+_FINE = ("run_id", "request_id", "_at", "_ns", "_cid", "_state", "call", "model_request", "number", "_tokens")
 
 
 class Rollup(NamedTuple):
