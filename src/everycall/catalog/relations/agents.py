@@ -127,7 +127,9 @@ FIELD_POPULATION = Relation(
             SELECT revision_id, count(*) AS runs, {_COUNTS}
             FROM $Run LEFT JOIN (
                 SELECT run_id, {", ".join(f"any_value({name}) AS {name}" for name in _SPAN_FIELDS)}
-                FROM $spans GROUP BY 1) USING (run_id)
+                FROM (SELECT run_id, agent, prompt_version FROM $ModelRequest
+                      UNION ALL BY NAME SELECT run_id, corpus_version, embedding_version FROM $Retrieval)
+                WHERE coalesce({", ".join(_SPAN_FIELDS)}) IS NOT NULL GROUP BY 1) USING (run_id)
             GROUP BY 1)
         ON {", ".join(_RUN_FIELDS + _SPAN_FIELDS)} INTO NAME field VALUE populated)""",
     (
