@@ -43,7 +43,7 @@ def test_erasure_removes_every_trace_and_nothing_brings_it_back(team, tmp_path):
         writer.job("moved", "shared words", tenant="other", other_tenants=[TENANT])
         kept = writer.job("kept", "shared words", tenant="other")
         events = array("q", [1, -1, 1, 1, 0, 0, 1, -1, 1, 1, 0, 1 << 32])
-        writer.spool.save_dump("d1", Tape([gone, kept], events.tobytes()))
+        writer.spool.save_dump("d1", [Tape([gone, kept], events.tobytes())])
         writer.spool.append({Dump: [Dump("d1", kept, "rev", "tape", "manual", None, None, 1, 2, 2, [])]}, {}, [])
     with team.writer("2") as rater:
         rater.rate(gone, -1, "comment on the erased")

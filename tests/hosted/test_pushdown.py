@@ -13,6 +13,8 @@ from everycall.evidence.histogram import BUCKET_BITS
 from everycall.hosted import pushdown
 from everycall.sql import Session
 from everycall.sql.passes import prepare
+from everycall.upload.client import Client
+from everycall.upload.shipping import Shipper
 
 SEED = 0
 START = 1_800_000_000 * 10**9
@@ -132,8 +134,10 @@ def scans(sql, **params):
 def test_generated_queries_give_the_local_answer(team):
     chance = random.Random(SEED)
     queries = [generate(chance) for _ in range(120)]
-    with write_runs(team, chance), Session(team.local.store) as local:
+    shipper = Shipper(str(team.local.store), Client(team.url, team.token))
+    with write_runs(team, chance) as writer, Session(team.local.store) as local:
         for sql in queries:
+            shipper.ship(writer.session, even_nothing=True)  # However long this takes, the process is not silent.
             assert typed(team.query(sql).rows) == typed(local.query(sql).rows), sql
     assert sum(any(scan.rollup for scan in scans(sql).values()) for sql in queries) > 30
 

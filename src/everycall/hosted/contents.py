@@ -1,7 +1,6 @@
 """What an accepted file holds, checked against the facts' declarations, since any client may have made it."""
 
 from collections.abc import Iterable
-from functools import cache
 from typing import Any, NamedTuple
 
 import msgspec
@@ -9,13 +8,11 @@ import zstandard
 
 from everycall.evidence import columns, frames, sealed, tape
 from everycall.evidence.columns import Columns
-from everycall.evidence.facts import DICTIONARY, Fact
-from everycall.evidence.values import CID_SIZE
+from everycall.evidence.facts import DICTIONARY
 from everycall.hosted.intake import problem_in
 from everycall.hosted.objects import Key, Objects, Unreadable
 
 MOST_ROWS = 2_000_000
-_MALFORMED = (msgspec.DecodeError, zstandard.ZstdError, ValueError, TypeError, IndexError)
 _decode_counts = msgspec.msgpack.Decoder(list[tuple[int, int, msgspec.Raw]]).decode
 
 
@@ -33,20 +30,28 @@ def read(objects: Objects, file: Any) -> Contents:
     if problem := problem_in(data):
         raise Unreadable(problem)
     reader = frames.Reader(data)
+    found = _parse(reader, file.kind)
+    # A reader steps over a block that it cannot parse, but a file is projected whole or not at all.
+    if reader.problems:
+        raise Unreadable(reader.problems[0])
+    return found
+
+
+def _parse(reader: frames.Reader, kind: str) -> Contents:
     header = sealed.read_header(reader)
     assert header is not None
     try:
-        if file.kind == "dump":
+        if kind == "dump":
             return Contents(header, {}, None, {}, sealed.read_dump(reader))
-        if file.kind == "pack":
+        if kind == "pack":
             blocks = [sealed.read_block(reader, offset) or {} for _, offset in sealed.pack_index(reader)]
             nodes = msgspec.convert({cid: node for block in blocks for cid, node in block.items()}, dict[bytes, bytes])
             return Contents(header, {}, None, nodes, None)
         settled, still_open = (_facts(sealed.read_batches(reader, tag)) for tag in (frames.FACTS, frames.CHECKPOINT))
-    except _MALFORMED as error:
+    except frames.MALFORMED as error:
         raise Unreadable(f"it is malformed ({type(error).__name__})") from None
-    if any((table in DICTIONARY) != (file.kind == "dictionary") for table in (*settled, *still_open)):
-        raise Unreadable(f"it holds facts that do not belong in a {file.kind}")
+    if any((table in DICTIONARY) != (kind == "dictionary") for table in (*settled, *still_open)):
+        raise Unreadable(f"it holds facts that do not belong in a {kind}")
     return Contents(header, settled, still_open or None, {}, None)
 
 
@@ -61,19 +66,7 @@ def unpack_checkpoint(data: bytes) -> bytes:
 
 def _facts(given: Iterable[memoryview]) -> Columns:
     batches = list(given)
-    # A column of one value stands for any number of rows, so a file's size says nothing of theirs.
+    # A column of one value stands for every row, so facts take far more memory than their bytes.
     if sum(abs(count) for batch in batches for _, count, _ in _decode_counts(batch)) > MOST_ROWS:
         raise Unreadable(f"it holds more than {MOST_ROWS:,} facts")
-    facts = columns.decode(batches)
-    for table, fields in facts.items():
-        for name, cells in fields.items():
-            msgspec.convert(cells, _column_type(table, name), builtin_types=[bytes])
-            wrong_cid = name.endswith("_cid") and {len(cid) for cid in cells if cid is not None} - {CID_SIZE}
-            if wrong_cid or len(cells) != columns.size(fields):
-                raise ValueError(name)
-    return facts
-
-
-@cache
-def _column_type(table: type[Fact], name: str) -> Any:
-    return list[table.__annotations__[name]]  # type: ignore[name-defined]
+    return columns.decode(batches)
