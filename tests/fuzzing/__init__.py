@@ -1,0 +1,1 @@
+"""Fuzz targets. Each takes a seeded `Random` and a scratch folder, runs one case, and raises on a finding."""
