@@ -86,6 +86,7 @@ def test_parameters_stay_data():
         ("SELECT 1 FROM run", "Did you mean runs?"),
         ("SELECT output_state FROM retained_calls", "a column of calls"),
         ("SELECT run_id, input FROM runs, llm_usage", "ambiguous"),
+        ("SELECT calls FROM calling_contexts", "calls_selected or calls_started"),
         ("SELECT lowr('A')", "Did you mean lower?"),
         ("SELECT :missing", "--param missing="),
         ("SELECT 1 +", "line 1"),

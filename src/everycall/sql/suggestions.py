@@ -9,6 +9,7 @@ from everycall.catalog import RELATIONS, Relation
 from everycall.sql import functions
 from everycall.sql.outcome import QueryError
 
+SUGGESTIONS = 6
 MISSING_COLUMN = re.compile(
     r"""(?:Referenced column|does not have a column named|^Column|Binder Error: Column|Unknown column:)"""
     r""" ["']*(?P<name>[^"']+?)["']*(?: not found| was not found| could not be resolved| does not exist|\. Line|$)""",
@@ -61,7 +62,6 @@ def _column_names(relation: Relation) -> list[str]:
 
 def _nearest(name: str, known: Iterable[str]) -> str:
     known = sorted(set(known))
-    matches = (
-        get_close_matches(name.lower(), known, n=1, cutoff=0.65) or [each for each in known if name.lower() in each][:1]
-    )
-    return f"Did you mean {matches[0]}? " if matches else ""
+    containing = [each for each in known if name.lower() in each]
+    matches = get_close_matches(name.lower(), known, n=1, cutoff=0.65) or containing[:SUGGESTIONS]
+    return f"Did you mean {' or '.join(matches)}? " if matches else ""
