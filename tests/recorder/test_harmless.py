@@ -299,3 +299,72 @@ def test_the_writer_imports_no_module_that_the_program_could_find_half_made(reco
         print([name for name, file in files.items() if file.endswith(".py") and not name.startswith("everycall.")])
     """)
     assert run.last.stdout == "[]\n"
+
+
+def test_new_generators_may_take_the_place_of_dropped_ones_while_those_are_swept(record):
+    run = record("""
+        import threading, time, everycall
+
+        @everycall.capture
+        def numbers():
+            yield 1
+            yield 2
+
+        def started(count):
+            return [each for each in (numbers() for _ in range(count)) if next(each)]
+
+        for _ in range(3):
+            survivors = started(6000)[::7]
+            sweep = threading.Thread(target=everycall.flush)
+            sweep.start()
+            time.sleep(0.01)
+            for each in started(6000) + survivors:
+                list(each)
+            sweep.join()
+        everycall.flush()
+    """)
+    assert run.sql("""SELECT sum(calls_started) AS started, sum(calls_succeeded + calls_cancelled) AS ended
+                      FROM calling_contexts WHERE fqn = 'app.numbers'""") == [(36_000, 36_000)]
+
+
+def test_a_closed_generators_frame_is_not_read(record):
+    run = record("""
+        import threading, everycall
+
+        closed = threading.Event()
+        search = threading.Thread(target=lambda: closed.wait() and everycall.retrieved(["a"]))
+
+        def stream(prompt):
+            search.start()
+            yield 1
+            yield 2
+
+        pieces = stream("x" * (5 << 20))
+        next(pieces)
+        pieces.close()
+        closed.set()
+        search.join()
+    """)
+    assert run.sql("SELECT count(*) FROM retained_calls WHERE args_cid IS NOT NULL") == [(0,)]
+    assert run.sql("SELECT calls_cancelled FROM calling_contexts WHERE fqn = 'app.stream'") == [(1,)]
+
+
+def test_threads_may_fork_at_once_and_the_writer_goes_on(project):
+    project.write("""
+        import os, sys, threading, warnings
+
+        warnings.simplefilter("ignore")
+        def tick(): ...
+
+        def forks():
+            for _ in range(10):
+                os.waitpid(os.fork() or os._exit(0), 0)
+
+        threads = [threading.Thread(target=forks) for _ in range(3)]
+        [thread.start() for thread in threads]
+        [thread.join() for thread in threads]
+        tick()
+        sys.stdin.read()
+    """)
+    project.spawn("run", "app.py")
+    project.wait_for("SELECT calls_succeeded FROM calling_contexts WHERE fqn = 'app.tick'", [(1,)])

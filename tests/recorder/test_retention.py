@@ -321,3 +321,64 @@ def test_values_that_the_queue_cannot_hold_are_lost_and_counted(record):
     assert run.sql("SELECT sum(count) FROM evidence_issues WHERE reason = 'queue_full'") == run.sql(
         "SELECT sum((args_state = 'lost')::int + (return_state = 'lost')::int) FROM retained_calls"
     )
+
+
+def test_an_error_is_never_taken_for_an_older_one_at_the_same_address(record):
+    run = record("""
+        import contextlib, everycall
+
+        def check(who, strict):
+            try:
+                raise ValueError(who)
+            except ValueError as error:
+                if strict:
+                    raise
+                return [error]
+
+        @everycall.entrypoint
+        def handle(who, strict):
+            raise check(who, strict).pop()
+
+        for n in range(60):
+            with contextlib.suppress(ValueError):
+                handle(f"tenant {n}", n % 3 < 2)
+    """)
+    assert run.sql("SELECT count(*) FROM calls WHERE fqn = 'app.handle' AND error['message'] = args['who']") == [(60,)]
+
+
+def test_a_runs_name_is_redacted(record):
+    run = record(
+        """
+        import everycall
+
+        with everycall.run("sync " + "sk-proj-" + "Zq7x" * 12):
+            raise ValueError
+        """,
+        exit_code=1,
+    )
+    assert run.sql("SELECT entrypoint, throw_fqn, stack FROM runs JOIN errors USING (run_id)") == [
+        ("sync [redacted]", "sync [redacted]", ["sync [redacted]"])
+    ]
+
+
+def test_a_pools_worker_does_not_keep_the_tags_of_the_run_that_started_it(record):
+    run = record("""
+        import concurrent.futures, multiprocessing, everycall
+
+        @everycall.entrypoint
+        def job(owner): ...
+
+        if __name__ == "__main__":
+            for method in ("fork", "spawn"):
+                context = multiprocessing.get_context(method)
+                with everycall.run("first"):
+                    everycall.tag(tenant="a")
+                    executor, pool = concurrent.futures.ProcessPoolExecutor(1, context), context.Pool(1)
+                    executor.submit(job, "a").result()
+                executor.submit(job, "b").result()
+                pool.apply(job, ("b",))
+                executor.shutdown()
+                pool.close()
+                pool.join()
+    """)
+    assert run.sql("SELECT tenant, count(*) FROM runs WHERE entrypoint = 'app.job' GROUP BY 1") == [(None, 6)]

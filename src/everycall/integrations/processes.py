@@ -65,6 +65,17 @@ def install(recording: Recording) -> None:
         if is_python:
             python_children.add(argument(frame, "self"))
 
+    def serves_a_pool(_: FrameType, __: object) -> None:
+        # Its jobs come from any run, so they must not be filed under the tags of the one that started it.
+        recording.adopt((recording.main.run.parent_id, {}))
+
+    def worker_starts(frame: FrameType, _: object) -> None:
+        if type(argument(frame, "inqueue")).__module__ == "multiprocessing.queues":  # a ThreadPool's are threads
+            serves_a_pool(frame, None)
+
+    watch("/concurrent/futures/process.py", "_process_worker", started=serves_a_pool)
+    watch("/multiprocessing/pool.py", "worker", started=worker_starts)
+    watch("/billiard/pool.py", "Worker.__call__", started=serves_a_pool)
     for package in ("multiprocessing", "billiard"):
         watch(f"/{package}/spawn.py", "get_preparation_data", returned=child_is_prepared)
         watch(f"/{package}/process.py", "BaseProcess._bootstrap", returned=child_ends)  # no exit hooks may follow

@@ -118,7 +118,7 @@ class Recording:
 
     def _before_fork(self) -> None:
         if not self.ended:
-            self.writer.pause()
+            self.writer.pause_for_fork()
 
     def _after_fork(self) -> None:
         if self.ended:
@@ -126,9 +126,9 @@ class Recording:
         forking = sys._getframe().f_back
         if thread_id() == self._main_thread and forking is not None:
             # Python warns of a fork beside other threads, and counts them only after this hook.
-            pending.when_back_in(forking, self.writer.resume)
+            pending.when_back_in(forking, self.writer.fork_is_over)
         else:
-            self.writer.resume()
+            self.writer.fork_is_over()
 
     def _in_child(self) -> None:
         if self.ended:

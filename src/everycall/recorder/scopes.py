@@ -38,6 +38,7 @@ from cython.cimports.everycall.recorder.retention.policy import begin_root, fail
 from cython.cimports.everycall.recorder.runs import NOT_CAPTURED, Run, Value, session
 from cython.cimports.everycall.recorder.snapshot import Snapshot
 
+from everycall.recorder.marks import marked
 from everycall.recorder.process import forks
 
 TYPE_CHECKING = False
@@ -121,6 +122,8 @@ class Scope:
 
     def may_keep(self) -> tuple[bool, bool]:
         """Whether the marks on the run's handler allow its input and its output."""
+        if (marks := marked.get(id(self.run.handler))) is not None:  # it is still the code that has yet to be called
+            return marks.inputs, marks.output
         traits: cython.int = cast(Function, self.run.handler).traits if type(self.run.handler) is Function else 0
         return traits & NO_INPUTS == 0, traits & NO_OUTPUT == 0
 

@@ -5,7 +5,7 @@ from __future__ import annotations
 
 import cython
 from cython import address, cast
-from cython.cimports.everycall.recorder.monitor.calls import Extras, extras_of
+from cython.cimports.everycall.recorder.monitor.calls import Extras, extras_of, has_lost_frame
 from cython.cimports.everycall.recorder.monitor.structs import CallPointer, NodePointer
 from cython.cimports.everycall.recorder.retention.kept import Kept, keep
 from cython.cimports.everycall.recorder.runs import Run
@@ -47,7 +47,6 @@ def notes_of(call: CallPointer) -> Notes:
 def keep_from_now(call: CallPointer, reason: str) -> Kept:
     """Retain a call in mid-course, which may be suspended or on another thread, and may have ended on return."""
     kept: Kept = keep(call, reason)
-    dropped: cython.bint = call.weak and cast(object, call.weak)() is None
-    if call.frame and not dropped:
+    if call.frame and not has_lost_frame(call):
         kept.take_arguments(call.frame, address(call.held), "request")
     return kept

@@ -74,6 +74,7 @@ from cython.cimports.everycall.recorder.monitor.tree import child_of, count_in_n
 from cython.cimports.everycall.recorder.monitor.watch import Watch
 from cython.cimports.everycall.recorder.retention.arguments import drop_held, hold_arguments
 from cython.cimports.everycall.recorder.retention.endings import ending_of
+from cython.cimports.everycall.recorder.retention.failures import forget_failure_at
 from cython.cimports.everycall.recorder.retention.policy import (
     begin_handler,
     begin_marked,
@@ -188,7 +189,7 @@ def start_slowly(code: ObjectPointer, note: cython.size_t, thread: ThreadState) 
 
 def place_call(function: Function, frame: FramePointer) -> None:
     """Start a call that is new to its context, has no caller, or is marked."""
-    if slot_of(frame)[0]:  # the last frame at this address ended unseen
+    while slot_of(frame)[0]:  # the last frame at this address ended unseen
         close_call(slot_of(frame)[0], CANCELLED, NULL, False)
     caller: CallPointer = caller_of(frame.previous, function.traits & AWAITABLE)
     link: Link = None if caller else thread_link(frame.previous)
@@ -261,6 +262,8 @@ def finish(call: CallPointer, ending: cython.int, outcome: ObjectPointer, has_fr
     if not node.dirty:
         touch(node)
     if call.frame:
+        if call.frame.frame_object and ending != ERRORED:
+            forget_failure_at(call.frame.frame_object)
         slot_of(call.frame)[0] = call.next
     call.state, call.id, call.next, table.spare = FREE, 0, table.spare, call
     if call.traits & (REBINDS | HAS_EXTRAS) or call.weak:
@@ -293,6 +296,9 @@ def let_go(call: CallPointer) -> cython.void:
 
 
 def close_call(call: CallPointer, ending: cython.int, outcome: ObjectPointer, has_frame: cython.bint) -> cython.void:
+    if call.frame and not has_frame:
+        # Other threads may run before it is finished, and a new frame of theirs may get this address.
+        slot_of(call.frame)[0], call.frame = call.next, NULL
     finish(call, ending, outcome, has_frame)
 
 

@@ -34,6 +34,7 @@ cdef void begin_wait(Call *call) noexcept
 cdef void end_wait(Call *call, int64_t at) noexcept
 cdef void host(Hosting hosting, Call *call, int64_t at) noexcept
 cdef void unhost(Hosting hosting, int64_t at) noexcept
+cdef bint has_lost_frame(Call *call) except -1
 cdef Call *acting(Call *call) noexcept
 
 cdef inline Call **slot_of(Frame *frame) noexcept:

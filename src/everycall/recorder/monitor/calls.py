@@ -5,16 +5,24 @@ There is no shadow stack: parents are found on CPython's own chain of frames. A 
 freed, so a stale pointer to one is safe to read, and its id tells whether it is still the same call.
 """
 
+from types import AsyncGeneratorType, CoroutineType, GeneratorType
+
 import cython
 from cython import NULL, cast, sizeof
 from cython.cimports.cpython.ref import Py_INCREF
 from cython.cimports.everycall.recorder.monitor.calls import table
 from cython.cimports.everycall.recorder.monitor.clock import now
 from cython.cimports.everycall.recorder.monitor.interpreter import ObjectPointer
-from cython.cimports.everycall.recorder.monitor.structs import HAS_EXTRAS, Call, CallPointer
+from cython.cimports.everycall.recorder.monitor.structs import AWAITING, HAS_EXTRAS, HELD, Call, CallPointer
 from cython.cimports.libc.stdint import int64_t
 from cython.cimports.libc.stdlib import calloc
 from cython.cimports.libc.string import memset
+
+STATE_ATTRIBUTES = {
+    GeneratorType: ("gi_suspended", "gi_frame"),
+    CoroutineType: ("cr_suspended", "cr_frame"),
+    AsyncGeneratorType: ("ag_suspended", "ag_frame"),
+}
 
 
 @cython.no_gc
@@ -112,3 +120,14 @@ def acting(call: CallPointer) -> CallPointer:
     if call.extras != NULL and cast(Extras, call.extras).hosted:
         return cast(Hosting, cast(Extras, call.extras).hosted[-1]).root
     return call
+
+
+def has_lost_frame(call: CallPointer) -> cython.bint:
+    """Whether a suspended call's generator is gone, or was closed with no event, as Python 3.13.0 may do."""
+    if not call.weak or call.state not in (AWAITING, HELD):
+        return False
+    generator = cast(object, call.weak)()
+    if generator is None:
+        return True
+    suspended, frame = STATE_ATTRIBUTES[type(generator)]
+    return not getattr(generator, suspended) and getattr(generator, frame) is None

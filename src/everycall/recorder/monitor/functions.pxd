@@ -6,6 +6,7 @@ cdef class Function:
     cdef readonly uint64_t id
     cdef readonly int traits
     cdef readonly str fqn, kind
+    cdef bint unfiltered  # its name is the program's text, which the writer has yet to redact
     cdef readonly object code, source
     cdef readonly tuple reasons, parameters
     cdef tuple rebound, cells

@@ -139,5 +139,5 @@ def synthetic(name: str, kind: str = "synthetic") -> Function:
             root_names.clear()
         function = known[name] = Function(None, None)
         function.fqn, function.kind, function.traits = name, kind, SYNTHETIC
-        function.id = stable_id(f"{kind}:{name}")
+        function.id, function.unfiltered = stable_id(f"{kind}:{name}"), kind == "synthetic"
     return function

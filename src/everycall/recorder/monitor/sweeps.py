@@ -4,9 +4,9 @@
 import cython
 from cython import NULL, cast
 from cython.cimports.everycall.recorder.monitor.callbacks import close_call
-from cython.cimports.everycall.recorder.monitor.calls import Extras, Hosting, table, unhost
+from cython.cimports.everycall.recorder.monitor.calls import Extras, Hosting, has_lost_frame, table, unhost
 from cython.cimports.everycall.recorder.monitor.clock import now
-from cython.cimports.everycall.recorder.monitor.structs import AWAITING, CANCELLED, HELD, RUNNING, CallPointer
+from cython.cimports.everycall.recorder.monitor.structs import AWAITING, CANCELLED, ENDING, HELD, RUNNING, CallPointer
 from cython.cimports.everycall.recorder.runs import Run, session
 
 SWEEPS_TO_CLOSE = 240
@@ -17,7 +17,7 @@ def cancel(found: list[tuple[int, int]]) -> None:
     """Youngest first, so that a child ends before its caller."""
     for number, place in sorted(found, reverse=True):
         call: CallPointer = cast(CallPointer, cast(cython.size_t, place))
-        if call.id == number:
+        if call.id == number and call.state != ENDING:
             hosted = cast(Extras, call.extras).hosted if call.extras else None
             while hosted:
                 unhost(cast(Hosting, hosted[-1]), now())
@@ -29,7 +29,7 @@ def end_dropped_generators(patient: cython.bint) -> None:
     found = []
     call: CallPointer = table.allocated
     while call:
-        if call.state in (AWAITING, HELD) and call.weak and cast(object, call.weak)() is None:
+        if has_lost_frame(call):
             # An async generator is handed to its loop to close, and may then await for as long as it likes.
             if not patient or (call.dropped and call.state == HELD) or call.dropped > SWEEPS_TO_CLOSE:
                 found.append((call.id, cast(cython.size_t, call)))

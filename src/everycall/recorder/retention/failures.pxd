@@ -1,3 +1,4 @@
+from cpython.object cimport PyObject
 from libc.stdint cimport int64_t, uint64_t
 
 from everycall.recorder.monitor.functions cimport Function
@@ -32,4 +33,5 @@ cdef class Failure:
 
 cdef call_failed(Call *call, BaseException error, int64_t at)
 cdef promote(Run run, BaseException error)
+cdef void forget_failure_at(PyObject *frame_object) noexcept
 cdef decide(Run run)

@@ -10,11 +10,12 @@ from __future__ import annotations
 
 import cython
 from cython import address, cast, p_void
-from cython.cimports.everycall.recorder.monitor.calls import Extras, table
+from cython.cimports.everycall.recorder.monitor.calls import Extras, slot_of, table
 from cython.cimports.everycall.recorder.monitor.clock import wall
 from cython.cimports.everycall.recorder.monitor.functions import Function
 from cython.cimports.everycall.recorder.monitor.interpreter import (
     FramePointer,
+    ObjectPointer,
     Trace,
     frame_of,
     note_on,
@@ -100,9 +101,19 @@ class Failure:
 def note_for(frame_object: object, error: object) -> Failure:
     key: object = cast(cython.size_t, cast(p_void, frame_object))
     failure: Failure = notes.get(key) or older_notes.get(key)
-    if failure is not None and failure.error == cast(p_void, error) and failure.code == frame_of(frame_object).code:
-        return failure
-    return None  # type: ignore[return-value]
+    frame: FramePointer = frame_of(frame_object)
+    if failure is None or failure.error != cast(p_void, error) or failure.code != frame.code:
+        return None  # type: ignore[return-value]
+    live: CallPointer = slot_of(frame)[0]
+    return None if live and live.born > failure.ended else failure  # type: ignore[return-value]
+
+
+def forget_failure_at(frame_object: ObjectPointer) -> cython.void:
+    """A frame that caught an exception is in its traceback too, and must not pass for an older one that it ended."""
+    if notes:
+        key: object = cast(cython.size_t, frame_object)
+        notes.pop(key, None)
+        older_notes.pop(key, None)
 
 
 @cython.cfunc

@@ -58,6 +58,10 @@ def collect(batch: Batch, service: str | None, refresh: cython.bint, closing: cy
     for record in records:
         record.queued = False
     # The program's threads may run during this part.
+    for run in runs:
+        if run.function.unfiltered:
+            function: Function = run.function
+            function.fqn, function.unfiltered = batch.encoder.scrub(function.fqn, is_name=True), False
     for record in records:
         write_record(record, batch)
     for run in runs:

@@ -19,6 +19,7 @@ def _native(name: str) -> Any:
 
 
 start_thread, thread_id = map(_native, ("start_new_thread", "get_ident"))
+allocate_lock = _native("allocate_lock")
 
 
 def wait_until_gone(system_thread: int, deadline: float) -> None:

@@ -10,7 +10,7 @@ from everycall.recorder import faults
 from everycall.recorder.monitor import calls, clock, interpreter
 from everycall.recorder.process import sigterm
 from everycall.recorder.writing.bell import Bell
-from everycall.recorder.writing.threads import start_thread, thread_id, wait_until_gone
+from everycall.recorder.writing.threads import allocate_lock, start_thread, thread_id, wait_until_gone
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -59,10 +59,11 @@ class Writer:
         self.bell = Bell()
         self.wake = self.bell.ring
         self._waiters: list[tuple[Bell, Bell]] = []
-        self._stopped = Bell()
+        self._running = allocate_lock()
         self._thread: int | None = None
         self._system_thread = 0
-        self._pausing = self._closing = False
+        self._forks: list[None] = []  # one entry for each fork that is under way
+        self._closing = False
         self._flush_at = time.monotonic() + FLUSH_SECONDS
         self._upkeep_at = time.monotonic() + FIRST_UPKEEP_SECONDS
 
@@ -75,18 +76,26 @@ class Writer:
         return self._dormant_at == calls.calls_begun()
 
     def resume(self) -> None:
-        self._pausing = False
-        if self._thread is None:
-            self._stopped = Bell()
-            self._thread = start_thread(self._run, ())
+        if self._running.acquire(False):
+            try:
+                start_thread(self._run, ())
+            except RuntimeError:  # no more threads; the next flush or fork tries again
+                self._running.release()
 
-    def pause(self) -> None:
+    def fork_is_over(self) -> None:
+        if self._forks:
+            self._forks.pop()
+        if not self._forks:
+            self.resume()
+
+    def pause_for_fork(self) -> None:
         """End the thread, so that a fork copies no lock that it holds and finds the process single-threaded."""
-        if self._thread not in (None, thread_id()):
-            self._pausing = True
+        self._forks.append(None)
+        if self._thread != thread_id():
             self.wake()
             deadline = time.monotonic() + LONGEST_PAUSE_SECONDS
-            if self._stopped.wait(LONGEST_PAUSE_SECONDS):
+            if self._running.acquire(timeout=LONGEST_PAUSE_SECONDS):
+                self._running.release()
                 wait_until_gone(self._system_thread, deadline)
         if self._flusher is not None and self._flusher.uploader is not None:
             self._flusher.uploader.pause(LONGEST_PAUSE_SECONDS)
@@ -119,9 +128,9 @@ class Writer:
             self._flusher.spool.forsake()
 
     def _run(self) -> None:
-        # Bells are for the program's threads.
+        # Signals are for the program's threads.
         _signal.pthread_sigmask(_signal.SIG_BLOCK, _signal.valid_signals())
-        self._system_thread = _thread.get_native_id()
+        self._thread, self._system_thread = thread_id(), _thread.get_native_id()
         interpreter.deepen_this_thread(EXTRA_FRAMES)
         while self._wait_for_work():
             waiters, self._waiters = self._waiters, []
@@ -150,12 +159,14 @@ class Writer:
             if closing:
                 return
         self._thread = None
-        self._stopped.ring()
+        self._running.release()
+        if self._waiters or not self._forks:  # either may have come about since the loop ended
+            self.resume()
 
     def _wait_for_work(self) -> bool:
-        if not self._waiters and not self._pausing and not sigterm.was_received():
+        if not self._waiters and not self._forks and not sigterm.was_received():
             self.bell.wait(self._flush_at - time.monotonic())
-        return not self._pausing or bool(self._waiters) or time.monotonic() > self._flush_at
+        return not self._forks or bool(self._waiters) or time.monotonic() > self._flush_at
 
     def _flush(self, awaited: bool, closing: bool) -> bool:
         if self._flusher is None:
@@ -185,4 +196,4 @@ class Writer:
             for waiter in waiters:
                 waiter.ring()
         else:
-            uploader.tick(sealed, waiters, may_start=not self._pausing)
+            uploader.tick(sealed, waiters, may_start=not self._forks)
