@@ -334,3 +334,20 @@ def test_the_store_triggers_no_reload_and_an_edit_starts_a_revision(project, ser
         time.sleep(0.2)
     project.wait_for(f"SELECT count(DISTINCT revision_id) {REQUESTS}", [(2,)])
     assert project.sql("SELECT count(*) FROM runs WHERE status = 'abandoned'") == [(0,)]
+
+
+def test_a_handlers_marks_hold_when_the_request_never_reaches_it(record):
+    run = record("""
+        import everycall, flask
+
+        app = flask.Flask("app")
+        app.before_request(lambda: 1 / len(flask.request.data[:0]))
+
+        @app.post("/private")
+        @everycall.capture(inputs=False, output=False)
+        def private(): ...
+
+        app.test_client().post("/private?note=hush", data="hush").close()
+    """)
+    [row] = run.query("SELECT status, input FROM runs WHERE kind = 'request'").rows
+    assert (row["status"], row["input"]["route"], "hush" in str(row)) == ("failed", "/private", False)

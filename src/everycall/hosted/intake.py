@@ -4,7 +4,6 @@ import time
 from hashlib import sha256
 from typing import Any
 
-import msgspec
 import zstandard
 from sqlalchemy import case, select
 
@@ -58,7 +57,7 @@ def problem_in(data: bytes) -> str | None:
         header = sealed.read_header(reader)
     except frames.StoreError:
         return "it is of a newer format than this server reads"
-    except (zstandard.ZstdError, msgspec.DecodeError):
+    except (zstandard.ZstdError, *frames.MALFORMED):
         return "it is not a sealed file"
     if reader.problems or header is None:
         return reader.problems[0] if reader.problems else "it has no header"

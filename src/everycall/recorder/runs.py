@@ -158,9 +158,6 @@ class Session:
         digits[0] = alphabet[10 + (scattered & 3)]
         return str(digits[:16].decode("ascii")) + self.id
 
-    def has_changes(self) -> bool:
-        return bool(self.changed_runs)
-
     def backlog_grew(self) -> None:
         size: cython.Py_ssize_t = len(self.changed_records) + len(self.changed_runs)
         if not self.writer_woken and (size > BUSY_BACKLOG or self.queued_bytes > BUSY_BYTES):

@@ -26,6 +26,10 @@ from cython.cimports.everycall.recorder.runs import session
 from cython.cimports.libc.stdint import int64_t, uint64_t
 from cython.cimports.libc.stdlib import free, malloc
 
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from typing import Any
+
 STRETCH = cython.declare(int64_t, 8192)
 FEWEST_RECORDS = 16
 MOST_RESCUED_PIECES = cython.declare(cython.Py_ssize_t, 512)
@@ -78,7 +82,7 @@ class Reel:
             else:
                 self.lost += len(piece) // sizeof(TapeRecord)
 
-    def cut(self, until: int64_t) -> object:
+    def cut(self, until: int64_t) -> Any:
         start: int64_t = self.position % ring.size
         count: int64_t = min(until - self.position, self.end - self.position, ring.size - start, STRETCH)
         self.position += count
