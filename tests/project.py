@@ -20,7 +20,9 @@ class Project:
         self.started = []
         self.last = None
         self.faults_expected = False
-        self.env = {name: value for name, value in os.environ.items() if not name.startswith(("EVERYCALL_", "PYTEST_"))}
+        # Without bytecode, every program would compile its SDKs again.
+        unwanted = ("EVERYCALL_", "PYTEST_", "PYTHONDONTWRITEBYTECODE")
+        self.env = {name: value for name, value in os.environ.items() if not name.startswith(unwanted)}
         self.env["PATH"] = f"{Path(sys.executable).parent}{os.pathsep}{os.environ['PATH']}"
         self.env["NO_PROXY"] = "127.0.0.1,localhost"
         self.write('[project]\nname = "app"\nversion = "0"\n', "pyproject.toml")
