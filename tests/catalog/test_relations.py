@@ -49,7 +49,7 @@ def test_every_relation_has_its_declared_columns_and_nulls_only_where_declared(s
             stored = [column for column in relation.columns if not column.is_value]
             assert connection.table(name).columns == [column.name for column in stored]
             filled = connection.execute(f"SELECT count(*), count(COLUMNS(*)) FROM {name}").fetchone()
-            assert filled[0] > 0, name
+            assert (filled[0] > 0) == (name != "dead_letters"), name  # only a server has those
             holes = [each.name for each, count in zip(stored, filled[1:], strict=True) if count < filled[0]]
             assert [hole for hole in holes if not relation.column(hole).nullable] == [], name
             ids = [f'"{each.name}"' for each in stored if each.name.endswith("_id") and each.type == "VARCHAR"]

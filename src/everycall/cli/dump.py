@@ -12,6 +12,7 @@ from datetime import UTC, datetime
 from everycall.cli import store_option
 from everycall.evidence import signals
 from everycall.sql import Session
+from everycall.store import snapshot
 from everycall.store.location import locate
 
 LONGEST_WAIT_SECONDS = 5
@@ -35,12 +36,16 @@ def main(arguments: argparse.Namespace) -> int:
         with Session(store) as session:
             return session.query(ANSWERS, {"asked_at": asked_at}, internal=True).rows
 
-    if not (rows := answers()):
+    # The signal goes before any query, which on a large store may first have an index to build.
+    with snapshot.take(store) as now:
+        recording = bool(now.live_sessions)
+    if not recording:
         print(f"everycall: No process is recording to {store}. Start one with `everycall run`.", file=sys.stderr)
         return 1
     signals.send(store, signals.DUMP)
+    rows = answers()
     deadline = time.monotonic() + LONGEST_WAIT_SECONDS
-    while not all(row["dump_id"] for row in rows) and time.monotonic() < deadline:
+    while not (rows and all(row["dump_id"] for row in rows)) and time.monotonic() < deadline:
         time.sleep(POLL_SECONDS)
         rows = answers()
     for row in rows:

@@ -127,8 +127,10 @@ def _otlp(arguments: argparse.Namespace, session: AuditedSession, progress: Prog
 
 
 def _evals(arguments: argparse.Namespace, session: AuditedSession, progress: Progress) -> Summary:
-    examples = Examples(session, read_sql(arguments.sql), dict(arguments.param), arguments.comments)
+    sql = read_sql(arguments.sql)
+    # The query may take long, so a destination that cannot be written is found out first.
     with _output(arguments.output, progress) as (send, name):
+        examples = Examples(session, sql, dict(arguments.param), arguments.comments)
         count = deliver(examples.pieces(), _showing(send, progress), arguments.source, "evals", name)
     noun = examples.kind.replace("_", " ")
     text = f"Exported {counted(count, noun)} to {name}."
