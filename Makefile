@@ -1,6 +1,6 @@
 # Each target makes its environment and compiles what changed. PYTHON=/path/to/python picks the interpreter.
 VENV ?= .venv
-COMPILED := $(shell find src -name '*.pxd' -o -name '*.h'; grep -rl --include='*.py' '^. cython:' src)
+COMPILED := $(shell find src -name '*.pxd'; grep -rl --include='*.py' '^. cython:' src)
 IN_VENV := PATH="$(CURDIR)/$(VENV)/bin:$$PATH"
 
 .PHONY: demo test test-recorder bench lint

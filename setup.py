@@ -12,8 +12,8 @@ extensions = [
     Extension(
         ".".join(path.relative_to(SOURCE).with_suffix("").parts),
         [str(path)],
-        include_dirs=[str(SOURCE / "everycall" / "recorder")],
-        extra_compile_args=["-O2", "-g0"],
+        # GCC misjudges Cython's code for comparisons with None.
+        extra_compile_args=["-O2", "-g0", "-Wno-array-bounds"],
     )
     for path in sorted(SOURCE.rglob("*.py"))
     if path.read_bytes().startswith(b"# cython:")

@@ -108,9 +108,10 @@ class SnapshotSource[S: Snapshot]:
 
     def load_values(self, cids: Iterable[str]) -> dict[str, bytes | str]:
         """Each value's JSON text (bytes), or the state (str) that says why it is unavailable."""
-        hashes = {cid: bytes.fromhex(cid[1:]) for cid in cids}
-        found = values.assemble(hashes.values(), self._snapshot.load_nodes)
-        return {cid: found[digest] for cid, digest in hashes.items()}
+        wanted = list(cids)
+        hashes = [bytes.fromhex(cid[1:]) for cid in wanted]
+        found = values.assemble(hashes, self._snapshot.load_nodes)
+        return dict(zip(wanted, map(found.__getitem__, hashes), strict=True))
 
     def describe(self) -> dict[str, Any]:
         """The outcome's `snapshot`."""

@@ -1,3 +1,4 @@
+# cython: annotation_typing=False
 """Finding content nodes by cid in journals and packs."""
 
 from collections.abc import Callable, Iterable, Iterator
@@ -51,9 +52,12 @@ class Nodes:
         """The same, a block's worth at a time."""
         if missing := set(cids):
             for block in self._candidates(missing):
-                hits = block.keys() & missing
-                yield dict(zip(hits, map(block.__getitem__, hits), strict=True))
-                missing -= hits
+                if len(missing) < len(block):
+                    hits = {cid: block[cid] for cid in missing if cid in block}
+                else:
+                    hits = {cid: node for cid, node in block.items() if cid in missing}
+                yield hits
+                missing.difference_update(hits)
                 if not missing:
                     return
 

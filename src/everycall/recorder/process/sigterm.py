@@ -66,7 +66,7 @@ def stand_down() -> None:
 def handler_of(number: cython.int) -> sighandler_t:
     action = cython.declare(sigaction_t)
     sigaction(number, NULL, address(action))
-    return cython.cast(sighandler_t, action.sa_handler)
+    return cython.cast(sighandler_t, cython.cast(p_void, action.sa_handler))
 
 
 @cython.cfunc

@@ -166,7 +166,7 @@ class Writer:
     def _wait_for_work(self) -> bool:
         if not self._waiters and not self._forks and not sigterm.was_received():
             self.bell.wait(self._flush_at - time.monotonic())
-        return not self._forks or bool(self._waiters) or time.monotonic() > self._flush_at
+        return not self._forks or bool(self._waiters) or sigterm.was_received() or time.monotonic() > self._flush_at
 
     def _flush(self, awaited: bool, closing: bool) -> bool:
         if self._flusher is None:

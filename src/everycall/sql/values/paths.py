@@ -1,8 +1,10 @@
+# cython: annotation_typing=False
 """Follow a path into a value's JSON form, and put what it finds in the form for comparing or for printing."""
 
 from decimal import Context, Decimal
 from typing import Any, Literal
 
+import cython
 import msgspec
 
 from everycall.evidence.values import TAGS, stored_key
@@ -48,6 +50,7 @@ def follow_all(parts: list[Any], step: Step) -> list[Any]:
     return [part.get(key) if type(part) is dict and untagged(part) else follow(part, step) for part in parts]
 
 
+@cython.cfunc
 def _tag(part: Any) -> str | None:
     first = next(iter(part), None) if isinstance(part, dict) else None
     return first if first in TAGS and first != "$more" else None
@@ -88,6 +91,7 @@ def _ask(question: str, part: Any, tag: str | None) -> Any:
     return more or (len(keys) if question == "length" else keys)
 
 
+@cython.cfunc
 def _gather_text(part: Any, texts: list[str]) -> list[str]:
     if isinstance(part, str):
         texts.append(part)

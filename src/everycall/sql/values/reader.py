@@ -1,3 +1,4 @@
+# cython: annotation_typing=False
 """Turn handles into values, a batch at a time and in bounded memory."""
 
 from collections.abc import Callable, Iterator
