@@ -144,7 +144,10 @@ class Deployment:
     def stored(self, project):
         """The project's objects, by path."""
         paths = [entry["path"] for page in obstore.list(self.objects, str(project.id)) for entry in page]
-        return {path: bytes(obstore.get(self.objects, path).bytes()) for path in paths}
+        try:
+            return {path: bytes(obstore.get(self.objects, path).bytes()) for path in paths}
+        except FileNotFoundError:  # the server replaced one meanwhile
+            return self.stored(project)
 
     def _start_services(self):
         # PostgreSQL refuses to run as root.

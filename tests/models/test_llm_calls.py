@@ -213,9 +213,10 @@ def test_totals_stay_exact_when_the_writer_cannot_keep_up(converse):
         small = client.build_request("POST", CHAT, json=ASK)
 
         def flood():
-            everycall.api.recording.writer.pause()
+            everycall.api.recording.writer.pause_for_fork()
             for request in [large] * 40 + [small] * 12_000:
                 client.send(request)
+            everycall.api.recording.writer.fork_is_over()
 
         flood()
         everycall.flush()
