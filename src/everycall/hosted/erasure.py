@@ -105,8 +105,9 @@ def finish(services: Services, project_id: int) -> None:
         marked = sessions.c.project_id == project_id, sessions.c.marks > sessions.c.scrubbed_marks
         due: list[Row[Any]] = list(connection.execute(select(sessions).where(*marked)))
     for some in batched(run_ids, denial.IDS_PER_STATEMENT):
-        for table in RUN_TABLES:
-            services.warehouse.delete(table, project_id, f"run_id {among(some)}")
+        with database.lock("projection", project_id):  # a batch that is under way may still hold these runs
+            for table in RUN_TABLES:
+                services.warehouse.delete(table, project_id, f"run_id {among(some)}")
         database.execute(update(erased_runs).where(*hidden, erased_runs.c.run_id.in_(some)).values(in_warehouse=False))
     waiting = [session for session in due if not scrubbing.scrub(services, session)]
     if erasure_ids and all(session.erasure_version == session.scrubbed_version for session in waiting):

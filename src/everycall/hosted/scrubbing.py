@@ -111,14 +111,16 @@ def _collect(services: Services, packs: list[File], stored: Sequence[File]) -> N
     changed = [pack for pack, cids in unneeded.items() if cids]
     # The index goes first: afterwards nothing could tell which of its rows these were.
     keys = {node_key(cid) for cids in unneeded.values() for cid in cids}
-    for some in batched(keys, _KEYS_PER_DELETE):
-        condition = f"file {among([pack.id for pack in changed])} AND key {among(some)}"
-        services.warehouse.delete(NODES, packs[0].project_id, condition)
-    for pack in changed:
-        found = contents.read(services.objects, pack)
-        kept = sealed.chunks([node for node in found.nodes.items() if node[0] in needed])
-        if not needed.issuperset(_replace(services, pack, sealed.encode_pack(found.header, kept)).nodes):
-            raise RuntimeError(f"{pack.name} still holds content of an erased run")
+    # A projector that had read one of these packs would put its rows back.
+    with services.database.lock("projection", packs[0].project_id):
+        for some in batched(keys, _KEYS_PER_DELETE):
+            condition = f"file {among([pack.id for pack in changed])} AND key {among(some)}"
+            services.warehouse.delete(NODES, packs[0].project_id, condition)
+        for pack in changed:
+            found = contents.read(services.objects, pack)
+            kept = sealed.chunks([node for node in found.nodes.items() if node[0] in needed])
+            if not needed.issuperset(_replace(services, pack, sealed.encode_pack(found.header, kept)).nodes):
+                raise RuntimeError(f"{pack.name} still holds content of an erased run")
 
 
 def _replace(services: Services, file: File, data: bytes) -> Contents:
