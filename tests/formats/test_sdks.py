@@ -13,10 +13,10 @@ from google.oauth2.credentials import Credentials
 from provider import Answer, Provider
 from provider_formats import ERROR
 
-from everycall.integrations.formats.endpoints import recognise
-from everycall.integrations.formats.exchange import Tokens
-from everycall.integrations.formats.reading import read_reply, read_request
-from everycall.integrations.formats.tool_names import ToolNameScan
+from everycall.formats.endpoints import recognise
+from everycall.formats.exchange import Tokens
+from everycall.formats.reading import read_reply, read_request
+from everycall.formats.tool_names import ToolNameScan
 
 TEXT = Answer().text
 TOOLS = [("weather", {"city": "Tromsø", "name": "not_a_tool"}), ("clock", {})]

@@ -12,10 +12,10 @@ import zstandard
 from provider import Answer
 from provider_formats import render, server_sent
 
-from everycall.integrations.formats.endpoints import recognise
-from everycall.integrations.formats.exchange import Tokens, ToolCall, ToolResult
-from everycall.integrations.formats.reading import read_reply, read_request
-from everycall.integrations.formats.tool_names import ToolNameScan
+from everycall.formats.endpoints import recognise
+from everycall.formats.exchange import Tokens, ToolCall, ToolResult
+from everycall.formats.reading import read_reply, read_request
+from everycall.formats.tool_names import ToolNameScan
 
 CHAT, RESPONSES, MESSAGES = "/v1/chat/completions", "/v1/responses", "/v1/messages"
 GEMINI, CONVERSE = "/v1beta/models/m:streamGenerateContent", "/model/m/converse-stream"

@@ -12,9 +12,9 @@ from provider_formats import render, server_sent
 import everycall
 from everycall import settings
 from everycall.evidence import values
-from everycall.integrations.formats.endpoints import recognise
-from everycall.integrations.formats.reading import read_reply, read_request
-from everycall.integrations.formats.tool_names import ToolNameScan
+from everycall.formats.endpoints import recognise
+from everycall.formats.reading import read_reply, read_request
+from everycall.formats.tool_names import ToolNameScan
 from everycall.recorder.encoder import Encoder
 from fuzzing import mutations
 

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from everycall.integrations.formats.endpoints import recognise
+from everycall.formats.endpoints import recognise
 from everycall.integrations.http.observing import begin, follow, followed, reply_headers, sent, unfollow
 from everycall.recorder.agents.attempts import BROKEN, LEFT, READ
 from everycall.recorder.monitor.watch import argument, watch

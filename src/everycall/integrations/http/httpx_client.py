@@ -12,7 +12,7 @@ from cython.cimports.everycall.recorder.agents.attempts import Attempt
 from cython.cimports.everycall.recorder.monitor.interpreter import ObjectPointer, frame_of, is_awaited_yield, local_at
 from cython.cimports.everycall.recorder.monitor.watch import local_in
 
-from everycall.integrations.formats.endpoints import recognise
+from everycall.formats.endpoints import recognise
 from everycall.integrations.http.observing import send_failed
 from everycall.recorder.agents.attempts import LEFT, READ
 from everycall.recorder.monitor.watch import watch

@@ -16,7 +16,7 @@ from cython.cimports.everycall.recorder.monitor.calls import nearest
 from cython.cimports.everycall.recorder.monitor.interpreter import FramePointer, frame_of
 from cython.cimports.everycall.recorder.monitor.structs import CallPointer
 
-from everycall.integrations.formats.endpoints import recognise
+from everycall.formats.endpoints import recognise
 from everycall.recorder.agents.attempts import LEFT, end_all
 from everycall.recorder.faults import report, warn, warned
 
@@ -26,7 +26,7 @@ if TYPE_CHECKING:
     from types import FrameType
     from typing import Any
 
-    from everycall.integrations.formats.endpoints import Endpoint
+    from everycall.formats.endpoints import Endpoint
     from everycall.recorder.recording import Recording
 
 FRAMING_HEADERS = cython.declare(tuple, ("content-type", "content-encoding"))

@@ -17,7 +17,7 @@ from cython.cimports.everycall.recorder.agents.attempts import Attempt
 from cython.cimports.everycall.recorder.monitor.interpreter import frame_of
 from cython.cimports.everycall.recorder.monitor.watch import local_in
 
-from everycall.integrations.formats.endpoints import recognise
+from everycall.formats.endpoints import recognise
 from everycall.integrations.http.unobserved import notice
 from everycall.recorder.agents.attempts import BROKEN, LEFT, READ
 from everycall.recorder.monitor.watch import watch
@@ -27,7 +27,7 @@ if TYPE_CHECKING:
     from types import FrameType
     from typing import Any
 
-    from everycall.integrations.formats.endpoints import Endpoint
+    from everycall.formats.endpoints import Endpoint
 
 FILE = "/http/client.py"
 

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from everycall.integrations.formats.endpoints import recognise
+from everycall.formats.endpoints import recognise
 from everycall.recorder.faults import warn
 from everycall.recorder.issues import count_issue
 from everycall.recorder.monitor.links import current_run

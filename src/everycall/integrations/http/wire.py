@@ -4,12 +4,12 @@ import re
 from collections.abc import Mapping
 from functools import lru_cache
 
-from everycall.integrations.formats import reading
-from everycall.integrations.formats.endpoints import Endpoint
-from everycall.integrations.formats.exchange import Reply
-from everycall.integrations.formats.framing import decompressor
-from everycall.integrations.formats.reading import read_request
-from everycall.integrations.formats.tool_names import ToolNameScan
+from everycall.formats import reading
+from everycall.formats.endpoints import Endpoint
+from everycall.formats.exchange import Reply
+from everycall.formats.framing import decompressor
+from everycall.formats.reading import read_request
+from everycall.formats.tool_names import ToolNameScan
 
 __all__ = ["ToolNameScan", "client_library", "first_piece_with_content", "read_reply", "read_request"]
 

@@ -5,9 +5,9 @@ from typing import Any
 
 import msgspec
 
-from everycall.integrations.formats import exchange
-from everycall.integrations.formats.exchange import Json, Reply, Request, Tokens, ToolCall, ToolResult, version_of
-from everycall.integrations.formats.merging import append_text, joined, merge
+from everycall.formats import exchange
+from everycall.formats.exchange import Json, Reply, Request, Tokens, ToolCall, ToolResult, version_of
+from everycall.formats.merging import append_text, joined, merge
 
 ANSWER_KEYS = ("candidates", "promptFeedback", "usageMetadata", "embedding", "embeddings", "predictions")
 TEXT_KEYS = {"text", "thought", "thoughtSignature"}

@@ -4,9 +4,9 @@ from collections.abc import Mapping
 
 import msgspec
 
-from everycall.integrations.formats import anthropic, bedrock_converse, exchange, openai_chat
-from everycall.integrations.formats.exchange import Json, Reply, Request, Tokens
-from everycall.integrations.formats.merging import joined, merge
+from everycall.formats import anthropic, bedrock_converse, exchange, openai_chat
+from everycall.formats.exchange import Json, Reply, Request, Tokens
+from everycall.formats.merging import joined, merge
 
 METRICS = "amazon-bedrock-invocationMetrics"
 # Where the plain text formats of Llama, Titan, Mistral and Cohere put their text and their reason for stopping.

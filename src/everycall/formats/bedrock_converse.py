@@ -4,9 +4,9 @@ from typing import Any
 
 import msgspec
 
-from everycall.integrations.formats import exchange
-from everycall.integrations.formats.exchange import Json, Reply, Request, Tokens, ToolCall, ToolResult, version_of
-from everycall.integrations.formats.merging import joined, merge
+from everycall.formats import exchange
+from everycall.formats.exchange import Json, Reply, Request, Tokens, ToolCall, ToolResult, version_of
+from everycall.formats.merging import joined, merge
 
 GROWING = frozenset({"text", "input", "content", "citations"})
 

@@ -6,7 +6,7 @@ from typing import Any
 
 import msgspec
 
-from everycall.integrations.formats import (
+from everycall.formats import (
     anthropic,
     bedrock_converse,
     bedrock_invoke,
@@ -15,8 +15,8 @@ from everycall.integrations.formats import (
     openai_chat,
     openai_responses,
 )
-from everycall.integrations.formats.endpoints import Endpoint
-from everycall.integrations.formats.exchange import (
+from everycall.formats.endpoints import Endpoint
+from everycall.formats.exchange import (
     Json,
     Reply,
     Request,
@@ -26,7 +26,7 @@ from everycall.integrations.formats.exchange import (
     decode,
     decode_object,
 )
-from everycall.integrations.formats.framing import Frames, decompressor
+from everycall.formats.framing import Frames, decompressor
 
 FORMATS = {
     module.__name__.rpartition(".")[2]: module

@@ -3,9 +3,9 @@
 
 from typing import Any
 
-from everycall.integrations.formats import exchange
-from everycall.integrations.formats.exchange import Json
-from everycall.integrations.formats.merging import joined, merge
+from everycall.formats import exchange
+from everycall.formats.exchange import Json
+from everycall.formats.merging import joined, merge
 
 GROWING = frozenset(
     {"content", "refusal", "reasoning", "reasoning_content", "reasoning_details", "annotations", "arguments", "input"}

@@ -11,7 +11,7 @@ from collections.abc import Callable, Mapping
 from importlib import import_module
 from importlib.util import find_spec
 
-from everycall.integrations.formats.exchange import decode
+from everycall.formats.exchange import decode
 
 # The bytes in an AWS header's value, by its type. The others start with their length.
 AWS_VALUE_SIZES = {0: 0, 1: 0, 2: 1, 3: 2, 4: 4, 5: 8, 8: 8, 9: 16}

@@ -4,9 +4,9 @@ from typing import Any
 
 import msgspec
 
-from everycall.integrations.formats import exchange
-from everycall.integrations.formats.exchange import Json, Reply, Request, Tokens, ToolCall, ToolResult, version_of
-from everycall.integrations.formats.merging import append_text, joined
+from everycall.formats import exchange
+from everycall.formats.exchange import Json, Reply, Request, Tokens, ToolCall, ToolResult, version_of
+from everycall.formats.merging import append_text, joined
 
 CLOSING = ("response.completed", "response.incomplete", "response.failed")
 # A delta event: (the item's list that it grows a part of, if any, and the key that it grows)

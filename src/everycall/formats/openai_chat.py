@@ -4,9 +4,9 @@ from typing import Any
 
 import msgspec
 
-from everycall.integrations.formats import exchange
-from everycall.integrations.formats.exchange import Json, Reply, Request, Tokens, ToolCall, ToolResult, version_of
-from everycall.integrations.formats.openai_chat_stream import assemble
+from everycall.formats import exchange
+from everycall.formats.exchange import Json, Reply, Request, Tokens, ToolCall, ToolResult, version_of
+from everycall.formats.openai_chat_stream import assemble
 
 __all__ = ["assemble", "read_request", "summarise"]
 

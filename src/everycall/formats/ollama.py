@@ -1,8 +1,8 @@
 """Ollama's own chat, generate and embed API."""
 
-from everycall.integrations.formats import openai_chat
-from everycall.integrations.formats.exchange import Json, Reply, Request, Tokens, decode
-from everycall.integrations.formats.merging import joined, merge
+from everycall.formats import openai_chat
+from everycall.formats.exchange import Json, Reply, Request, Tokens, decode
+from everycall.formats.merging import joined, merge
 
 GROWING = frozenset({"content", "thinking", "response", "tool_calls", "logprobs"})
 ANSWER_KEYS = ("message", "response", "embeddings", "embedding")

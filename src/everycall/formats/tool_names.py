@@ -7,8 +7,8 @@ from typing import Any
 import cython
 from cython.cimports.libc.string import memcmp
 
-from everycall.integrations.formats.exchange import decode
-from everycall.integrations.formats.framing import Frames, decompressor
+from everycall.formats.exchange import decode
+from everycall.formats.framing import Frames, decompressor
 
 CALL_TYPES = ("tool_use", "function_call", "custom_tool_call")
 CALL_KEYS = ("function", "custom", "function_call", "functionCall", "toolUse")

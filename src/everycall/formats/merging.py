@@ -4,7 +4,7 @@
 from collections.abc import Container
 from typing import Any
 
-from everycall.integrations.formats.exchange import Json
+from everycall.formats.exchange import Json
 
 
 class Pieces(list[str]):
