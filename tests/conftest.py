@@ -1,5 +1,11 @@
 import pytest
 from project import Project
+from services import what_to_install
+
+
+def pytest_terminal_summary(terminalreporter):
+    for line in what_to_install(terminalreporter.stats.get("skipped", [])):
+        terminalreporter.write_line(line, yellow=True)
 
 
 @pytest.fixture

@@ -1,6 +1,5 @@
 """A server with its services, all on loopback: the embedded stand-ins, or PostgreSQL, MinIO and ClickHouse's HTTP."""
 
-import glob
 import os
 import secrets
 import shutil
@@ -16,6 +15,7 @@ from unittest import mock
 import obstore
 from obstore.store import LocalStore, S3Store
 from project import EVERYCALL
+from services import need
 
 from everycall import settings
 from everycall.hosted import access
@@ -24,9 +24,6 @@ from everycall.hosted.services import Services
 
 # The tests use this ClickHouse server, as in http://user:password@127.0.0.1:8123, in place of their front on chDB.
 CLICKHOUSE = os.environ.get("TEST_CLICKHOUSE_URL")
-INITDB = shutil.which("initdb") or max(glob.glob("/usr/lib/postgresql/*/bin/initdb"), default=None)
-MINIO = shutil.which("minio")
-MISSING = [name for name, program in (("PostgreSQL", INITDB), ("MinIO", MINIO)) if not program]
 
 
 def until(check, seconds=60):
@@ -82,8 +79,30 @@ class Daemon:
             self.process.wait()
 
 
+def start_postgres(folder):
+    """It is stopped with SIGQUIT. The user `tests` needs no password."""
+    # PostgreSQL refuses to run as root.
+    user = {"user": "nobody"} if os.geteuid() == 0 else {}
+    folder.chmod(0o711)
+    (cluster := folder / "postgres").mkdir(0o700)
+    if user:
+        shutil.chown(cluster, **user)
+    programs = Path(need("initdb")).resolve().parent
+    initdb = [programs / "initdb", "-D", cluster, "-U", "tests", "-A", "trust", "-E", "UTF8", "--no-sync"]
+    subprocess.run(initdb, check=True, capture_output=True, cwd=cluster, **user)
+    return Daemon(
+        folder / "postgres.log",
+        [programs / "postgres", "-D", cluster, "-h", "127.0.0.1", "-p", "{port}", "-k", ""],
+        lambda daemon: "ready" in (cluster / "postmaster.pid").read_text(),
+        cwd=cluster,
+        **user,
+    ).start()
+
+
 class Deployment:
     def __init__(self, real):
+        if real:
+            need("initdb", "minio")
         self.real = real
         self.folder = Path(tempfile.mkdtemp(prefix="everycall-deployment-"))
         self.data = self.folder / "data"
@@ -150,22 +169,7 @@ class Deployment:
             return self.stored(project)
 
     def _start_services(self):
-        # PostgreSQL refuses to run as root.
-        user = {"user": "nobody"} if os.geteuid() == 0 else {}
-        self.folder.chmod(0o711)
-        (cluster := self.folder / "postgres").mkdir(0o700)
-        if user:
-            shutil.chown(cluster, **user)
-        programs = Path(INITDB).resolve().parent
-        initdb = [programs / "initdb", "-D", cluster, "-U", "tests", "-A", "trust", "-E", "UTF8", "--no-sync"]
-        subprocess.run(initdb, check=True, capture_output=True, cwd=cluster, **user)
-        self.postgres = Daemon(
-            self.folder / "postgres.log",
-            [programs / "postgres", "-D", cluster, "-h", "127.0.0.1", "-p", "{port}", "-k", ""],
-            lambda daemon: "ready" in (cluster / "postmaster.pid").read_text(),
-            cwd=cluster,
-            **user,
-        ).start()
+        self.postgres = start_postgres(self.folder)
         key, secret = "tests", secrets.token_hex(12)
         (self.folder / "minio" / "evidence").mkdir(parents=True)
         quiet = {
@@ -176,7 +180,7 @@ class Deployment:
         }
         self.minio = Daemon(
             self.folder / "minio.log",
-            [MINIO, "server", "--quiet", "--address", "127.0.0.1:{port}", self.folder / "minio"],
+            [need("minio"), "server", "--quiet", "--address", "127.0.0.1:{port}", self.folder / "minio"],
             env={"MINIO_ROOT_USER": key, "MINIO_ROOT_PASSWORD": secret, "PATH": os.environ["PATH"], **quiet},
         ).start()
         s3 = {

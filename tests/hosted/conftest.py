@@ -1,10 +1,9 @@
-import os
 from pathlib import Path
 
 import httpx
 import made_up
 import pytest
-from deployment import MISSING, Deployment, until
+from deployment import Deployment, until
 from sqlalchemy import select
 
 import everycall
@@ -20,9 +19,6 @@ def deployments():
     started = {}
 
     def get(kind):
-        if kind == "real" and MISSING:
-            message = f"{' and '.join(MISSING)} not found on PATH; .ci/run shows how to get them"
-            pytest.fail(message) if os.environ.get("CI") else pytest.skip(message)
         if kind not in started:
             started[kind] = Deployment(kind == "real").__enter__()
         return started[kind]

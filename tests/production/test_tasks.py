@@ -1,11 +1,11 @@
 """Celery with a real broker, pytest, and a notebook with a real kernel."""
 
-import shutil
 from unittest.mock import ANY
 
 import pytest
 from jupyter_client.manager import start_new_kernel
 from project import FAULT
+from services import need
 
 TASKS = """
     import os, celery, everycall
@@ -45,7 +45,7 @@ PRODUCER = """
 
 @pytest.mark.parametrize("pool", ["prefork --max-tasks-per-child 2", "threads"])
 def test_celery_tasks_are_runs(project, serve, pool):
-    assert shutil.which("redis-server"), "Install redis-server."
+    need("redis-server")
     broker = serve("redis-server --bind 127.0.0.1 --port {port} --appendonly no")
     broker.connect().close()
     project.env["BROKER"] = f"redis://127.0.0.1:{broker.port}"

@@ -9,6 +9,7 @@ import warnings
 from pathlib import Path
 
 import pytest
+from services import need
 
 from everycall import settings
 from everycall.recorder.identity import files, revision
@@ -119,6 +120,7 @@ def test_the_commit_is_the_one_that_git_reports():
         command = ["git", "-c", "user.name=test", "-c", "user.email=test@example.com", "-c", "commit.gpgsign=false"]
         return subprocess.check_output([*command, *arguments], text=True, stderr=subprocess.DEVNULL).strip()
 
+    need("git")
     git("init")
     assert current_commit(os.getcwd()) is None
     for step in ("commit --allow-empty -m1", "pack-refs --all", "commit --allow-empty -m2", "checkout --detach HEAD~"):

@@ -8,6 +8,7 @@ import zlib
 import made_up
 import pytest
 from made_up import Writer, context, noise, rows, stored, stored_texts, texts
+from services import need
 
 from everycall.evidence import columns, frames, layout, sealed, signals
 from everycall.evidence.facts import Context, Function, Revision, Run, Usage
@@ -73,7 +74,7 @@ def test_the_store_is_private_and_ignores_itself(store, tmp_path):
     with Writer(store) as writer:
         writer.job("a")
     assert all(stat.S_IMODE(path.stat().st_mode) & 0o077 == 0 for path in (store, *store.rglob("*")))
-    subprocess.run(["git", "init", "-q"], cwd=tmp_path, check=True)
+    subprocess.run([need("git"), "init", "-q"], cwd=tmp_path, check=True)
     assert subprocess.check_output(["git", "status", "--porcelain"], cwd=tmp_path) == b""
 
 

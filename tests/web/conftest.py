@@ -1,8 +1,7 @@
-import shutil
-
 import pytest
 from playwright.sync_api import sync_playwright
 from project import Project
+from services import need
 from starlette.testclient import TestClient
 from web import shop as shop_program
 
@@ -40,8 +39,7 @@ def client_for():
 # Playwright keeps an event loop running on this thread, which other modules' tests must not meet.
 @pytest.fixture(scope="module")
 def browser():
-    if not (chromium := shutil.which("chromium")):
-        pytest.skip("The browser tests need chromium on PATH.")
+    chromium = need("chromium")
     with sync_playwright() as playwright:
         browser = playwright.chromium.launch(executable_path=chromium, args=OFFLINE)
         yield browser
