@@ -14,6 +14,7 @@ sys.path.insert(0, str(Path(__file__).parents[1] / "tests"))
 
 import made_up
 
+from everycall.evidence import limits
 from everycall.evidence.facts import Call, Context, Run
 from everycall.store import erasure, maintenance, snapshot, upkeep
 
@@ -81,6 +82,7 @@ def many_runs(store, runs):
         assert all(isinstance(node, bytes) for node in view.load_nodes(cids).values())
         show("load nodes", f"{len(cids) / (time.process_time() - started):,.0f} /s")
     smaller = made_up.settings(store, max_store_size=made_up.size(store) * 3 // 4)
+    limits.update(smaller.store, smaller.given_limits)
     turns = []
     while made_up.size(store) > smaller.max_store_size:
         started = time.process_time()

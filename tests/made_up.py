@@ -7,7 +7,7 @@ from pathlib import Path
 
 import zstandard
 
-from everycall.evidence import columns, frames, values
+from everycall.evidence import columns, frames, limits, values
 from everycall.evidence.facts import Call, Context, Feedback, Run
 from everycall.recorder.spool import Spool
 from everycall.settings import load
@@ -127,7 +127,8 @@ def stored_texts(store):
 
 def gc(store, **changes):
     with maintenance.exclusive(str(store)) as work:
-        tidying.tidy(work, settings(store, **changes), thoroughly=True)
+        limits.update(str(store), settings(store, **changes).given_limits)
+        tidying.tidy(work, thoroughly=True)
 
 
 def size(store):

@@ -114,5 +114,5 @@ def test_a_file_that_cannot_be_read_is_never_ignored(pyproject, content, message
 
 def test_every_setting_is_typed_and_documented():
     page = (Path(__file__).parent.parent / "docs/settings.md").read_text()
-    assert {"root", *settings.DEFINITIONS} == set(settings.Settings.__annotations__)
+    assert {"root", "given_limits", *settings.DEFINITIONS} == set(settings.Settings.__annotations__)
     assert [name for name in settings.DEFINITIONS if f"| `{name}` |" not in page] == []

@@ -35,6 +35,13 @@ def duration(value: object) -> float:
     return _quantity(value, SECONDS, 0, LONGEST, "seconds, or a duration such as 500ms, 30s, 10m, 12h or 7d")
 
 
+def age(value: object) -> float | None:
+    try:
+        return None if str(value).strip().lower() == "forever" else duration(value)
+    except ValueError as expected:
+        raise ValueError(f"forever, or {expected}") from None
+
+
 def size(value: object) -> int:
     return int(_quantity(value, BYTES, 1, LARGEST, "bytes above 0, or a size such as 64KiB, 8MiB or 2GiB"))
 

@@ -8,6 +8,7 @@ from everycall.errors import EverycallError
 from everycall.setting_types import (
     LISTS,
     address,
+    age,
     count,
     duration,
     durations,
@@ -39,6 +40,15 @@ class SettingsError(EverycallError):
 
 
 OF_SERVER = ("database_url", "storage_url", "clickhouse_url")
+# A store remembers these, and a process that gives none leaves them as they are.
+OF_STORE = (
+    "max_store_size",
+    "keep_content",
+    "keep_structure",
+    "keep_success_ratio",
+    "feedback_window",
+    "keep_content_by_tenant",
+)
 # name: (parser, default, meaning)
 DEFINITIONS: dict[str, tuple[Callable[[object], object], object, str]] = {
     "store": (folder, ".everycall", "the folder that holds the record"),
@@ -70,8 +80,8 @@ DEFINITIONS: dict[str, tuple[Callable[[object], object], object, str]] = {
     "inert_fields": (names, (), "field names that strict redaction keeps"),
     "max_value_size": (size, "8MiB", "cut a value that is larger than this"),
     "max_store_size": (size, "2GiB", "the store's size budget"),
-    "keep_content": (duration, None, "how long values are kept"),
-    "keep_structure": (duration, None, "how long runs and counts are kept"),
+    "keep_content": (age, None, "how long values are kept"),
+    "keep_structure": (age, None, "how long runs and counts are kept"),
     "keep_success_ratio": (ratio, 1.0, "the share of ordinary successful runs that keep their content"),
     "feedback_window": (duration, "3d", "how long every run keeps its content before thinning"),
     "keep_content_by_tenant": (durations, {}, "keep_content for single tenants"),
@@ -112,6 +122,7 @@ class Settings:
     keep_success_ratio: float
     feedback_window: float
     keep_content_by_tenant: dict[str, float]
+    given_limits: dict[str, object]  # those of the six that were given; `evidence.limits` has the ones in force
     upload_url: str | None
     token: str | None
     on_full: str
@@ -138,20 +149,21 @@ def load(**overrides: object) -> Settings:
         root = os.environ.get(ROOT_VARIABLE) or find_root(os.getcwd())
     except FileNotFoundError:
         raise SettingsError("The working directory has been deleted. Change to the project's folder.") from None
-    values = defaults()
+    values: dict[str, object] = {}
     file = os.path.join(root, "pyproject.toml")
     for name, value in _file_settings(file).items():
         values[name] = parse_setting(name, value, f"{name} in [tool.everycall] of {file}")
-    values["store"] = os.path.join(root, str(values["store"]))
+    values["store"] = os.path.join(root, str(values.get("store", DEFINITIONS["store"][1])))
     for name, value in _environment_settings():
         values[name] = parse_setting(name, value, f"{variable(name)} in the environment", variable)
     for name, value in overrides.items():
         if value is not None or name not in DEFINITIONS:
             values[name] = parse_setting(name, value, f"{name} in everycall.start()")
     store = os.path.abspath(str(values["store"]))
-    if values["upload_url"] and not _can_write(store):
+    if values.get("upload_url") and not _can_write(store):
         store = _temporary_store(store)
-    return Settings(values | {"root": root, "store": store})
+    given_limits = {name: values[name] for name in OF_STORE if name in values}
+    return Settings(defaults() | values | {"root": root, "store": store, "given_limits": given_limits})
 
 
 def _can_write(folder: str) -> bool:

@@ -5,10 +5,10 @@ import made_up
 import pytest
 from made_up import DAY, Writer, call, gc, noise, plain_bytes, stored, stored_texts
 
-from everycall.evidence import layout
+from everycall.evidence import layout, limits
 from everycall.evidence.facts import Call, Context, Feedback, Function, Issue, Revision, Run
 from everycall.evidence.tape import Tape
-from everycall.store import schedule, snapshot, upkeep
+from everycall.store import snapshot, upkeep
 
 MIB = 1 << 20
 HOUR = DAY // 24
@@ -25,7 +25,9 @@ def tick(writer):
 
 
 def expire(store, **settings):
-    upkeep.upkeep(made_up.settings(store, **settings))
+    chosen = made_up.settings(store, **settings)
+    limits.update(chosen.store, chosen.given_limits)
+    upkeep.upkeep(chosen)
 
 
 def test_the_budget_holds_across_processes_and_successes_go_first(store):
@@ -270,7 +272,7 @@ def test_gc_applies_the_budget_that_the_store_was_recorded_with(project):
         writer.job("a", noise(400_000))
     upkeep.upkeep(writer.settings)
     assert project.cli("gc").returncode == 0
-    assert schedule.read(str(project.store)).max_store_size == 50 << 30
+    assert limits.read(str(project.store)).max_store_size == 50 << 30
     assert "Give" in project.cli("gc", "--max-store-size", "lots").stderr
     assert project.cli("gc", "--max-store-size", "100KiB").returncode == 0
     assert project.sql("SELECT args_state FROM retained_calls") == [("expired",)]

@@ -3,13 +3,14 @@
 import os
 import tempfile
 from collections.abc import Iterator, Sequence
-from contextlib import ExitStack
+from contextlib import ExitStack, suppress
 
 import duckdb
 
+from everycall import settings
 from everycall.catalog import supplied
 from everycall.catalog.source import SnapshotSource, store_rows
-from everycall.evidence import layout, sealed
+from everycall.evidence import layout, limits, sealed
 from everycall.evidence.facts import Fact
 from everycall.store import snapshot
 from everycall.store.columnar import StagedRows
@@ -28,6 +29,13 @@ class LocalSource(SnapshotSource[snapshot.Snapshot]):
 
     def close(self) -> None:
         self._opened.close()
+
+    def _feedback_window(self) -> float:
+        """The reader's own if it gives one, else the store's."""
+        if "feedback_window" not in settings.load().given_limits:
+            with suppress(snapshot.StoreError):
+                return limits.read(self._snapshot.directory).feedback_window
+        return super()._feedback_window()
 
     def _readable(self) -> list[str]:
         return self._index.readable()

@@ -65,6 +65,9 @@ class SnapshotSource[S: Snapshot]:
     def _damage_by_session(self) -> Iterator[supplied.Damage]:
         raise NotImplementedError
 
+    def _feedback_window(self) -> float:
+        return settings.load().feedback_window
+
     def _projected_through(self) -> int:
         return self._snapshot.taken_at
 
@@ -146,7 +149,7 @@ class SnapshotSource[S: Snapshot]:
             case supplied.DeadLetter:
                 return ()
             case supplied.Reading:
-                return [supplied.Reading(self._snapshot.taken_at, int(settings.load().feedback_window * 1e9))]
+                return [supplied.Reading(self._snapshot.taken_at, int(self._feedback_window() * 1e9))]
         assert row_type is supplied.Price
         return _prices(connection)
 

@@ -111,9 +111,9 @@ def _describe_age(nanoseconds: int | None) -> str:
 
 def _age(text: str) -> float | None:
     try:
-        return None if text.strip().lower() == "forever" else setting_types.duration(text)
+        return setting_types.age(text)
     except ValueError as expected:
-        raise argparse.ArgumentTypeError(f"give forever, or {expected}") from None
+        raise argparse.ArgumentTypeError(f"give {expected}") from None
 
 
 def _name(text: str) -> str:

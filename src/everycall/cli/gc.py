@@ -1,7 +1,14 @@
-"""Apply the retention settings now, merge small files, and keep each value once.
+"""Apply the store's limits now, merge small files, and keep each value once.
 
 Recording processes hold the budget and the ages by themselves. This adds deduplication across processes, and
 finishes whatever a crash left undone. It is safe beside running programs and queries.
+
+The store remembers each limit that it is given, here or in a program's settings, until it is given another.
+
+examples:
+  everycall gc --show-limits
+  everycall gc --max-store-size 50GiB --keep-content 30d
+  everycall gc --keep-content forever --keep-content-by-tenant ''
 """
 
 import argparse
@@ -9,22 +16,44 @@ import argparse
 from everycall import settings, spelling
 from everycall.cli import store_option
 from everycall.errors import EverycallError
-from everycall.evidence import tombstones
-from everycall.store import maintenance, schedule, snapshot, tidying
+from everycall.evidence import limits, tombstones
+from everycall.setting_types import SECONDS
+from everycall.store import maintenance, snapshot, tidying
+
+_FLAGS = {name: "--" + name.replace("_", "-") for name in settings.OF_STORE}
 
 
 def configure(parser: argparse.ArgumentParser) -> None:
     store_option.add(parser)
-    parser.add_argument("--max-store-size", metavar="SIZE", help="the budget to apply (default: the store's own)")
+    parser.add_argument("--show-limits", action="store_true", help="print the store's limits, and change nothing")
+    flags = parser.add_argument_group("limits")
+    for name, flag in _FLAGS.items():
+        parse, _, meaning = settings.DEFINITIONS[name]
+        flags.add_argument(flag, metavar=parse.__name__.upper(), help=meaning)
 
 
 def main(arguments: argparse.Namespace) -> int:
+    flagged = {
+        name: settings.parse_setting(name, text, flag)
+        for name, flag in _FLAGS.items()
+        if (text := getattr(arguments, name)) is not None
+    }
+    if flagged and arguments.show_limits:
+        raise EverycallError("--show-limits changes nothing. Leave it out to give a limit.")
     with store_option.opened(arguments) as directory:
-        policy = _policy(directory, arguments.max_store_size)
+        if arguments.show_limits:
+            print(_describe(limits.read(directory)))
+            return 0
+        own = settings.load()
+        given = own.given_limits if own.store == directory else {}
         before = _contents(directory)
         with maintenance.exclusive(directory) as work:
-            tidying.tidy(work, policy, thoroughly=True)
-        print(f"Before: {before}\nAfter:  {_contents(directory)}")
+            in_force = limits.update(directory, given | flagged)
+            tidying.tidy(work, thoroughly=True)
+        print(f"{_describe(in_force)}\n\nBefore: {before}\nAfter:  {_contents(directory)}")
+        for name in flagged:
+            if given.get(name, flagged[name]) != flagged[name]:
+                print(f"The project's settings give another {name}, which returns when a program starts with them.")
         if tombstones.pending(directory):
             raise EverycallError(
                 "An erasure waits for a process that does not answer. Resume or end it, and try again."
@@ -32,15 +61,24 @@ def main(arguments: argparse.Namespace) -> int:
     return 0
 
 
-def _policy(directory: str, size: str | None) -> settings.Settings:
-    """Nothing is removed on the strength of a default, or of another project's settings."""
-    own, defaults = vars(settings.load()), settings.defaults()
-    chosen = dict(own if own["store"] == directory else defaults)
-    if size is not None:
-        chosen["max_store_size"] = settings.parse_setting("max_store_size", size, "--max-store-size")
-    elif chosen["max_store_size"] == defaults["max_store_size"]:
-        chosen["max_store_size"] = schedule.read(directory).max_store_size or chosen["max_store_size"]
-    return settings.Settings(chosen)
+def _describe(in_force: limits.Limits) -> str:
+    by_tenant = ", ".join(f"{tenant!r}={_age(age)}" for tenant, age in in_force.keep_content_by_tenant.items())
+    shown = {
+        "max_store_size": spelling.size(in_force.max_store_size),
+        "keep_content": _age(in_force.keep_content),
+        "keep_content_by_tenant": by_tenant or "none",
+        "keep_structure": _age(in_force.keep_structure),
+        "keep_success_ratio": f"{in_force.keep_success_ratio:g}",
+        "feedback_window": _age(in_force.feedback_window),
+    }
+    return "\n".join(f"{name:24}{value}" for name, value in shown.items())
+
+
+def _age(seconds: float | None) -> str:
+    if seconds is None:
+        return "forever"
+    unit = next((unit for unit in "dhm" if seconds and not seconds % SECONDS[unit]), "s")
+    return f"{seconds / SECONDS[unit]:.12g}{unit}"
 
 
 def _contents(directory: str) -> str:

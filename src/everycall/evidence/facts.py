@@ -14,6 +14,8 @@ from typing import ClassVar
 
 import msgspec
 
+NO_REVISION = "none"  # of a session that only writes a rating
+
 
 class Fact(msgspec.Struct, gc=False):
     KEY: ClassVar[tuple[str, ...]]

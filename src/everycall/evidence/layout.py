@@ -5,6 +5,7 @@ import os
 LIVE, SEGMENTS, PACKS, DICTIONARY, DUMPS = "live", "segments", "packs", "dictionary", "dumps"
 ERASURES, EXPORTS, STAGING, TRASH, INDEX = "erasures", "exports", "staging", "trash", "index"
 LEDGER, SIGNALS, TALLY, SCHEDULE, INVENTORY = "ledger", "signals", "tally", "schedule", "inventory"
+LIMITS, LIMITS_LOCK = "limits", "limits.lock"
 OUTBOX, UPLOAD_LOCK = "outbox", "upload.lock"
 UPKEEP_LOCK, READERS_LOCK = "upkeep.lock", "readers.lock"
 _ALWAYS = (UPKEEP_LOCK, READERS_LOCK, SEGMENTS, PACKS, DICTIONARY, DUMPS, LIVE)
@@ -117,6 +118,12 @@ def publish(directory: str, name: str, data: bytes, session: str, *, durable: bo
     partial = path(directory, f"{session}.partial")
     write(partial, data, durable=durable)
     os.rename(partial, path(directory, name))
+
+
+def replace(file: str, data: bytes, *, durable: bool = True) -> None:
+    """Make a file appear whole. The caller holds a lock that keeps others from doing so."""
+    write(f"{file}.partial", data, durable=durable)
+    os.rename(f"{file}.partial", file)
 
 
 def sync(file: str) -> None:

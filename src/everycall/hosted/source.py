@@ -57,7 +57,9 @@ class HostedSource(SnapshotSource[Snapshot]):
         names = list(names)
         for name in os.listdir(self._scratch):
             os.unlink(os.path.join(self._scratch, name))
-        self._scans = pushdown.plan(connection, names, columns, query, erasing=bool(self._snapshot.erased))
+        # An erasure's condition names whom it is for, so no part of it is sent to ClickHouse.
+        pushed = None if self._purpose == "erasure" else query
+        self._scans = pushdown.plan(connection, names, columns, pushed, erasing=bool(self._snapshot.erased))
         self._asked = f"{', '.join(names)}; query {sha256(repr(query).encode(errors='replace')).hexdigest()[:12]}"
         try:
             return super().bind(connection, names, dump_ids, columns)

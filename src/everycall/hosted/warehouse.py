@@ -42,9 +42,10 @@ _TABLE_SETTINGS = (
     "old_parts_lifetime = 1, cleanup_delay_period = 1, max_cleanup_delay_period = 2, "
     "cleanup_delay_period_random_add = 0, min_rows_to_fsync_after_merge = 1"
 )
-# A query can name a subject, and ClickHouse's own log is out of an erasure's reach.
+# A query can name a subject, and ClickHouse's own logs are out of an erasure's reach.
 _SETTINGS = {
     "log_queries": 0,
+    "log_queries_cut_to_length": 16,  # The text log takes every statement, whatever `log_queries` says.
     "max_query_size": 64 << 20,
     "max_ast_elements": 10**7,
     "max_expanded_ast_elements": 10**7,
@@ -115,6 +116,8 @@ class Warehouse:
         if parts.scheme not in ("http", "https") or not self._database.isidentifier():
             raise EverycallError("clickhouse_url is not valid. Give http://USER:PASSWORD@HOST:8123/DATABASE.")
         self._options = {"dsn": parts._replace(path="").geturl(), "autogenerate_session_id": False}
+        if parts.scheme == "https":  # The client ignores the scheme, and would go by the port.
+            self._options["interface"] = "https"
 
     def name(self, table: type[Fact] | str) -> str:
         return f"`{self._database}`.`{table if isinstance(table, str) else table.__name__}`"

@@ -6,11 +6,14 @@ from collections.abc import Iterable
 from operator import attrgetter
 from typing import TYPE_CHECKING, Any
 
-from everycall.evidence import columns, frames, layout, locks, outbox, sealed, signals, tally, tombstones
-from everycall.evidence.facts import DICTIONARY, Fact, Facts, Feedback, Revision, Run
+import msgspec
+
+from everycall.evidence import columns, frames, layout, limits, locks, outbox, sealed, signals, tally, tombstones
+from everycall.evidence.facts import DICTIONARY, NO_REVISION, Fact, Facts, Feedback, Revision, Run
 from everycall.evidence.journal import Entry, Journal, OpenFacts, Start
 from everycall.evidence.tape import Tape
 from everycall.evidence.transpose import rows_where
+from everycall.recorder import faults
 from everycall.recorder.spooling.denial import Denial
 from everycall.recorder.spooling.journal_file import JournalFile
 from everycall.recorder.spooling.known import KnownIds
@@ -44,12 +47,9 @@ class Spool:
         self._session = session_id
         self._revision = revision_id
         self._uploading = settings.upload_url is not None
-        self._budget = settings.max_store_size
-        # Upkeep cannot touch a journal or the current generation, so neither lasts long beside what expires.
-        ages = [settings.keep_content, settings.keep_structure, *settings.keep_content_by_tenant.values()]
-        quarters = [max(SECOND, int(age * SECOND / 4)) for age in ages if age is not None]
-        self._generation_age = min([GENERATION_AGE, *quarters])
-        self._journal_age = min(JOURNAL_AGE, self._generation_age)
+        # A rating may go to another project's store, whose limits are not this project's to set.
+        self._given_limits = {} if revision_id == NO_REVISION else settings.given_limits
+        self.limits = msgspec.structs.replace(limits.DEFAULTS, **self._given_limits)
         self.server_answers = self._uploading
 
         self._clock = self._retry_at = 0
@@ -150,6 +150,7 @@ class Spool:
         layout.create(self._directory)
         if os.path.exists(ledger := f"{self._directory}/{layout.LEDGER}"):
             frames.Reader(layout.read(ledger))  # refuses a newer format
+        self._follow_limits(self._given_limits)
         lock = locks.acquire(layout.path(self._directory, f"{self._session}.lock"), wait=1)
         if lock is None:
             raise frames.StoreError(f"Another process is recording as {self._session}. Start this one again.")
@@ -161,6 +162,18 @@ class Spool:
         self._lock = lock
         # That the store has a dictionary does not mean that the server does.
         self._known = KnownIds(self._directory, self._revision, from_store=not self._uploading)
+
+    def _follow_limits(self, given: dict[str, object]) -> None:
+        """A process gives its limits as it starts, and from then on follows the store's."""
+        try:
+            self.limits = limits.update(self._directory, given)
+        except frames.StoreError as error:
+            faults.warn("limits", str(error))
+        # Upkeep cannot touch a journal or the current generation, so neither lasts long beside what expires.
+        ages = [self.limits.keep_content, self.limits.keep_structure, *self.limits.keep_content_by_tenant.values()]
+        quarters = [max(SECOND, int(age * SECOND / 4)) for age in ages if age is not None]
+        self._generation_age = min([GENERATION_AGE, *quarters])
+        self._journal_age = min(JOURNAL_AGE, self._generation_age)
 
     def _reattach(self) -> None:
         """Carry on after the store was deleted, or the program closed our descriptors."""
@@ -224,6 +237,7 @@ class Spool:
         if self._generation_is_over(now):
             self._start_generation()
         if self._journal_is_over(now, at_once):
+            self._follow_limits({})
             previous, self._journal = self._journal, self._begin_journal(self._journal.sequence + 1)
             previous.close()
             self._unsealed.append(previous.name)
@@ -234,7 +248,7 @@ class Spool:
 
     def _begin_journal(self, sequence: int) -> JournalFile:
         # The journals and current generations of all processes together stay small beside the budget.
-        share = self._budget // max(2, len(layout.journal_names(self._directory)))
+        share = self.limits.max_store_size // max(2, len(layout.journal_names(self._directory)))
         self._journal_bytes = max(SMALLEST_SHARE, min(JOURNAL_BYTES, share // 32))
         self._generation_bytes = max(SMALLEST_SHARE, min(GENERATION_BYTES, share // 4))
         start = Start(self._revision, self._generation_starts[-1], self._now(), self._signals_read, self._uploading)

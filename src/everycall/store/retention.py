@@ -1,37 +1,34 @@
 """Expiry by age: `keep_content`, by tenant too, `keep_success_ratio` and `keep_structure`."""
 
 import zlib
-from typing import TYPE_CHECKING
 
 from everycall.evidence import sealed, tombstones
 from everycall.evidence.columns import Columns
 from everycall.evidence.facts import Run
+from everycall.evidence.limits import Limits
 from everycall.recorder.agents.labels import pseudonym
 from everycall.store import compaction, expiry
 from everycall.store.inventory import Item
 from everycall.store.maintenance import Maintenance
 from everycall.store.run_lookup import RunLookup
 
-if TYPE_CHECKING:
-    from everycall.settings import Settings
-
 SECOND = 10**9
 HOUR = 3600 * SECOND
 
 
 class Policy:
-    """The settings' ages in nanoseconds. None is no limit."""
+    """The limits' ages in nanoseconds. None is no limit."""
 
-    def __init__(self, settings: "Settings") -> None:
-        self.content = _nanoseconds(settings.keep_content)
-        self.structure = _nanoseconds(settings.keep_structure)
+    def __init__(self, limits: Limits) -> None:
+        self.content = _nanoseconds(limits.keep_content)
+        self.structure = _nanoseconds(limits.keep_structure)
         self.by_tenant = {
             form: int(age * SECOND)
-            for tenant, age in settings.keep_content_by_tenant.items()
+            for tenant, age in limits.keep_content_by_tenant.items()
             for form in (tenant, pseudonym(tenant))
         }
-        self.ratio = settings.keep_success_ratio
-        self.thinning = _nanoseconds(settings.feedback_window) if self.ratio < 1 else None
+        self.ratio = limits.keep_success_ratio
+        self.thinning = _nanoseconds(limits.feedback_window) if self.ratio < 1 else None
         ages = self.content, self.structure, self.thinning, *self.by_tenant.values()
         self.ages = {age for age in ages if age is not None}
         self.name = f"{zlib.crc32(repr((ages, sorted(self.by_tenant.items()), self.ratio)).encode()):x}"

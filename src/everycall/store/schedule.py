@@ -1,7 +1,5 @@
 """What the last upkeep found, kept so that any process can tell at a glance whether another is due."""
 
-import os
-
 import msgspec
 
 from everycall.evidence import documents, layout
@@ -10,7 +8,6 @@ from everycall.evidence import documents, layout
 class Schedule(msgspec.Struct, array_like=True):
     measured_at: int = 0  # 0 while work is left over
     sealed_bytes: int = 0
-    max_store_size: int = 0
 
 
 def read(directory: str) -> Schedule:
@@ -26,6 +23,4 @@ def load[D: msgspec.Struct](directory: str, name: str, shape: type[D]) -> D | No
 
 
 def save(directory: str, name: str, note: msgspec.Struct) -> None:
-    partial = f"{directory}/{name}.partial"
-    layout.write(partial, documents.encode(note, copies=1), durable=False)
-    os.rename(partial, f"{directory}/{name}")
+    layout.replace(f"{directory}/{name}", documents.encode(note, copies=1), durable=False)

@@ -4,7 +4,7 @@ import os
 import time
 from typing import TYPE_CHECKING
 
-from everycall.evidence import layout, locks, tally
+from everycall.evidence import layout, limits, locks, tally
 from everycall.evidence.frames import StoreError
 from everycall.store import schedule
 
@@ -35,7 +35,7 @@ def upkeep(settings: "Settings", *, exiting: bool = False) -> None:
                 with maintenance.Maintenance(
                     settings.store, lock, time.monotonic() + SECONDS_PER_TURN, stop_at
                 ) as work:
-                    tidying.tidy(work, settings)
+                    tidying.tidy(work)
     except (OSError, StoreError):
         pass  # The spool and every reader meet the same trouble, and they report it.
 
@@ -46,8 +46,7 @@ def _is_due(settings: "Settings") -> bool:
     last, added = schedule.read(settings.store), tally.read(settings.store)
     if not 0 <= time.time_ns() - last.measured_at < INTERVAL or len(added) >= _ADDITIONS:
         return True
+    budget = limits.read(settings.store).max_store_size
     # Each process has two files there, and all journals together stay within a thirty-second of the budget.
-    journals = min(
-        len(layout.names(settings.store, layout.LIVE)) // 2 * _LARGEST_JOURNAL, settings.max_store_size // 32
-    )
-    return bool(added) and last.sealed_bytes + sum(added) + journals > settings.max_store_size * _NEARLY_FULL
+    journals = min(len(layout.names(settings.store, layout.LIVE)) // 2 * _LARGEST_JOURNAL, budget // 32)
+    return bool(added) and last.sealed_bytes + sum(added) + journals > budget * _NEARLY_FULL

@@ -20,8 +20,6 @@ if TYPE_CHECKING:
     from everycall.recorder.encoder import Encoder
     from everycall.settings import Settings
 
-NO_REVISION = "none"
-
 
 class Rating:
     def __init__(self, feedback_id: str, run_id: str, name: str, rating: float, comment: str | None) -> None:
@@ -58,6 +56,7 @@ def queue(rating: Rating) -> None:
 
 
 def write_now(rating: Rating, settings: Settings) -> None:
+    from everycall.evidence.facts import NO_REVISION
     from everycall.recorder.encoder import Encoder
     from everycall.recorder.spool import Spool
 

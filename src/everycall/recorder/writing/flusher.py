@@ -87,7 +87,7 @@ class Flusher:
     def _make_room(self, uploader: Uploader, spool: Spool, closing: bool) -> bool:
         """Whether to write. While what is owed fills the budget, new runs wait in memory, and then are dropped."""
         spool.server_answers = not uploader.is_failing
-        was, self._backlogged = self._backlogged, uploader.is_full()
+        was, self._backlogged = self._backlogged, uploader.is_full(spool.limits.max_store_size)
         on_full = self._settings.on_full
         self._session.refusal = UploadBacklogError if self._backlogged and on_full == "fail" else None
         if not self._backlogged:

@@ -42,10 +42,10 @@ class Uploader:
     def is_failing(self) -> bool:
         return self._failures >= _QUIET_FAILURES
 
-    def is_full(self) -> bool:
+    def is_full(self, budget: int) -> bool:
         """Whether what is owed fills the budget. It is measured only while uploads are behind."""
         if (started := time.monotonic()) >= self._measure_at:
-            self._full = outbox.size(self._settings.store) >= self._settings.max_store_size * FULL_AT
+            self._full = outbox.size(self._settings.store) >= budget * FULL_AT
             self._measure_at = started + 20 * (time.monotonic() - started)
         return self._full
 
