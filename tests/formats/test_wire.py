@@ -13,7 +13,8 @@ from provider import Answer
 from provider_formats import render, server_sent
 
 from everycall.formats.endpoints import recognise
-from everycall.formats.exchange import Tokens, ToolCall, ToolResult
+from everycall.formats.exchange import Tokens
+from everycall.formats.parts import ToolCall, ToolResult
 from everycall.formats.reading import read_reply, read_request
 from everycall.formats.tool_names import ToolNameScan
 

@@ -7,14 +7,27 @@ On the program's thread:
     scan = tool_names.ToolNameScan(reply_headers)   # only for a status below 300
     scan.feed(piece)                                # the names of the tools that this piece completes a call to
 
-On the writer's thread, both returning the types of `exchange`:
+On the writer's thread, both returning the summaries of `exchange`, for which the history is never decoded:
 
     reading.read_request(endpoint, body)
     reading.read_reply(endpoint, status, reply_headers, body, ended_cleanly)
 
-Header names are lower case. A reply's bytes are as they came, before any content-encoding is undone; leave that header
-out if the client has already undone it. None of these raises for any bytes.
+Wherever a stored body is shown or exported, both returning the messages of `parts`:
 
-Each format is a module with `read_request(body)`, `assemble(events)`, which gives the unstreamed shape and whether the
-closing event came, and `summarise(document)`. They may raise on a shape that they do not expect.
+    conversation.read_prompt(request)
+    conversation.read_answers(reply)
+
+Header names are lower case. A reply's bytes are as they came, before any content-encoding is undone; leave that header
+out if the client has already undone it. None of these raises for any input.
+
+A format is a row of `endpoints.FORMATS` and the module that the row names. Its functions may raise on a shape that they
+do not expect.
+
+    LAYOUT                  the keys under which it keeps things
+    read_request(body)      the request's summary
+    assemble(events)        a stream in its unstreamed shape, and whether the closing event came
+    summarise(document)     the reply's summary
+    find_answers(document)  where the answers are; none if the reply is in another format
+    read_block(block)       the parts in one block or field of a message; none if it is another format's, or plain text.
+                            A format that has no blocks of its own leaves this out.
 """

@@ -1,13 +1,18 @@
 """Anthropic's messages API, also as Vertex and Bedrock carry it."""
 
+from collections.abc import Iterator
 from typing import Any
 
 import msgspec
 
-from everycall.formats import exchange
-from everycall.formats.exchange import Json, Reply, Request, Tokens, ToolCall, ToolResult, version_of
-from everycall.formats.merging import joined, merge
+from everycall.formats import exchange, parts
+from everycall.formats.deltas import joined, merge
+from everycall.formats.exchange import Json, Reply, Request, Tokens, version_of
+from everycall.formats.parts import Answers, Layout, Part, ToolCall, ToolResult, media_at, part_at
 
+LAYOUT = Layout(
+    instructions=("system",), history=("messages",), call_path=("content", "content_block"), call_types=("tool_use",)
+)
 GROWING = frozenset({"text", "thinking", "partial_json", "citations"})
 
 
@@ -22,12 +27,13 @@ class Body(msgspec.Struct):
 def read_request(body: bytes) -> Request:
     request = exchange.decode(body, Body)
     contents = [message.get("content") for message in exchange.since_last_reply(request.messages)]
+    blocks = [block for content in contents if type(content) is list for block in content]
     return Request(
         model=request.model,
         streamed=bool(request.stream),
         instructions_hash=version_of(request.system),
         tool_schema_version=version_of(request.tools),
-        tool_results=[result for content in contents if type(content) is list for result in _results(content)],
+        tool_results=parts.tools_in(ToolResult, blocks, read_block),
     )
 
 
@@ -64,23 +70,29 @@ def summarise(document: Json) -> Reply:
         response_model=document.get("model"),
         finish_reason=document.get("stop_reason"),
         tokens=_tokens(document.get("usage") or {}, finished=document.get("stop_reason") is not None),
-        tool_calls=[
-            ToolCall(block["id"], block["name"], block.get("input"), hosted=block["type"] != "tool_use")
-            for block in document["content"]
-            if block["type"].endswith("tool_use")
-        ],
-        tool_results=_results(document["content"]),
+        tool_calls=parts.tools_in(ToolCall, document["content"], read_block),
+        tool_results=parts.tools_in(ToolResult, document["content"], read_block),
     )
 
 
-def _results(blocks: list[Json]) -> list[ToolResult]:
-    results = []
-    for block in blocks:
-        if "tool_use_id" in block:
-            content = block.get("content")
-            is_hosted_error = type(content) is dict and content.get("type", "").endswith("_error")
-            results.append(ToolResult(block["tool_use_id"], content, bool(block.get("is_error")) or is_hosted_error))
-    return results
+def find_answers(document: Json) -> Answers:
+    return [(("content",), document.get("stop_reason"))] if "content" in document else []
+
+
+def read_block(block: Json) -> Iterator[Part]:
+    kind = block.get("type", "")
+    if kind.endswith("tool_use"):
+        call = ToolCall(block["id"], block["name"], block.get("input"), hosted=kind != "tool_use")
+        yield part_at("call", block, "input", tool=call)
+    elif "tool_use_id" in block:
+        content = block.get("content")
+        is_hosted_error = type(content) is dict and content.get("type", "").endswith("_error")
+        result = ToolResult(block["tool_use_id"], content, bool(block.get("is_error")) or is_hosted_error)
+        yield part_at("result", block, "content", tool=result)
+    elif kind in ("thinking", "redacted_thinking"):
+        yield part_at("thinking", block, "thinking")
+    elif kind in ("image", "document") and (source := block.get("source", {})) and source.get("type") != "text":
+        yield from media_at(source.get("media_type", kind), block, "source", "url" if "url" in source else "data")
 
 
 def _tokens(usage: Json, finished: bool) -> Tokens:

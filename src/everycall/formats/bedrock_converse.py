@@ -1,13 +1,23 @@
 """Bedrock's Converse API, whose shapes Amazon's Nova models also use through InvokeModel."""
 
+from collections.abc import Iterator
 from typing import Any
 
 import msgspec
 
-from everycall.formats import exchange
-from everycall.formats.exchange import Json, Reply, Request, Tokens, ToolCall, ToolResult, version_of
-from everycall.formats.merging import joined, merge
+from everycall.formats import exchange, parts
+from everycall.formats.deltas import joined, merge
+from everycall.formats.exchange import Json, Reply, Request, Tokens, version_of
+from everycall.formats.parts import Answers, Layout, Part, ToolCall, ToolResult, media_at, part_at
 
+LAYOUT = Layout(
+    instructions=("system",),
+    history=("messages",),
+    tools=("toolConfig",),
+    settings=("inferenceConfig",),
+    call_path=("output", "message", "content", "contentBlockStart", "start"),
+    call_keys=("toolUse",),
+)
 GROWING = frozenset({"text", "input", "content", "citations"})
 
 
@@ -19,11 +29,11 @@ class Body(msgspec.Struct, rename="camel"):
 
 def read_request(body: bytes) -> Request:
     request = exchange.decode(body, Body)
-    latest = exchange.since_last_reply(request.messages)
+    blocks = [block for message in exchange.since_last_reply(request.messages) for block in message["content"]]
     return Request(
         instructions_hash=version_of(request.system),
         tool_schema_version=version_of(request.tool_config.get("tools")),
-        tool_results=[result for message in latest for result in _results(message["content"])],
+        tool_results=parts.tools_in(ToolResult, blocks, read_block),
     )
 
 
@@ -67,18 +77,25 @@ def summarise(document: Json) -> Reply:
     return Reply(
         finish_reason=document.get("stopReason"),
         tokens=Tokens(sent, usage.get("outputTokens"), cached, stored),
-        tool_calls=[
-            ToolCall(call["toolUseId"], call["name"], call.get("input"), call.get("type") == "server_tool_use")
-            for block in blocks
-            if (call := block.get("toolUse"))
-        ],
-        tool_results=_results(blocks),
+        tool_calls=parts.tools_in(ToolCall, blocks, read_block),
+        tool_results=parts.tools_in(ToolResult, blocks, read_block),
     )
 
 
-def _results(blocks: list[Json]) -> list[ToolResult]:
-    return [
-        ToolResult(result["toolUseId"], result.get("content"), result.get("status") == "error")
-        for block in blocks
-        if (result := block.get("toolResult"))
-    ]
+def find_answers(document: Json) -> Answers:
+    return [(("output", "message"), document.get("stopReason"))] if "message" in document.get("output", ()) else []
+
+
+def read_block(block: Json) -> Iterator[Part]:
+    if used := block.get("toolUse"):
+        call = ToolCall(used["toolUseId"], used["name"], used.get("input"), used.get("type") == "server_tool_use")
+        yield part_at("call", block, "toolUse", "input", tool=call)
+    elif sent := block.get("toolResult"):
+        result = ToolResult(sent["toolUseId"], sent.get("content"), sent.get("status") == "error")
+        yield part_at("result", block, "toolResult", "content", tool=result)
+    elif "reasoningContent" in block:
+        yield part_at("thinking", block, "reasoningContent", "reasoningText", "text")
+    for kind in ("image", "audio", "video", "document"):
+        if type(sent := block.get(kind)) is dict and "source" in sent:
+            media_type = kind if kind == "document" else f"{kind}/{sent.get('format')}"
+            yield from media_at(media_type, block, kind, "source", "bytes")

@@ -4,13 +4,15 @@ from collections.abc import Mapping
 
 import msgspec
 
-from everycall.formats import anthropic, bedrock_converse, exchange, openai_chat
+from everycall.formats import anthropic, bedrock_converse, exchange, openai_chat, parts
+from everycall.formats.deltas import joined, merge
 from everycall.formats.exchange import Json, Reply, Request, Tokens
-from everycall.formats.merging import joined, merge
+from everycall.formats.parts import Answers, Layout
 
+LAYOUT = Layout(history=("prompt", "inputText"))
 METRICS = "amazon-bedrock-invocationMetrics"
 # Where the plain text formats of Llama, Titan, Mistral and Cohere put their text and their reason for stopping.
-GROWING = frozenset({"generation", "outputText", "text", "completion"})
+TEXTS = ("generation", "outputText", "text", "completion")
 LISTS = ("outputs", "results", "generations")
 REASONS = ("stop_reason", "completionReason", "finish_reason")
 
@@ -42,8 +44,8 @@ def _assemble_text(events: list[Json]) -> Json:
     for event in events:
         for key in LISTS:
             for piece in event.pop(key, ()):
-                merge(document.setdefault(key, [{}])[0], piece, GROWING)
-        merge(document, event, GROWING)
+                merge(document.setdefault(key, [{}])[0], piece, TEXTS)
+        merge(document, event, TEXTS)
     finished: Json = joined(document)
     return finished
 
@@ -61,6 +63,12 @@ def summarise(document: Json) -> Reply:
     if reply.tokens.input_tokens is None and (metrics := document.get(METRICS)):
         reply.tokens = Tokens(metrics.get("inputTokenCount"), metrics.get("outputTokenCount"))
     return reply
+
+
+def find_answers(document: Json) -> Answers:
+    listed = [answer for key in LISTS for answer in parts.choices(document, key, TEXTS, REASONS)]
+    reason = next(filter(None, map(document.get, REASONS)), None)
+    return listed or [((key,), reason) for key in TEXTS if type(document.get(key)) is str]
 
 
 def header_tokens(headers: Mapping[str, str]) -> Tokens:

@@ -2,30 +2,33 @@
 
 from __future__ import annotations
 
-# A path's ending: (format, operation, the key that a body must have beside "model" if other services use it too)
-ENDINGS = {
-    "/chat/completions": ("openai_chat", "chat", None),
-    "/completions": ("openai_chat", "completions", b'"prompt"'),
-    "/embeddings": ("openai_chat", "embeddings", b'"input"'),
-    "/responses": ("openai_responses", "chat", b'"input"'),
-    "/responses/compact": ("openai_responses", "compact", b'"model"'),
-    "/messages": ("anthropic", "chat", b'"max_tokens"'),
-    "/api/chat": ("ollama", "chat", b'"messages"'),
-    "/api/generate": ("ollama", "completions", b'"prompt"'),
-    "/api/embed": ("ollama", "embeddings", b'"input"'),
-    "/api/embeddings": ("ollama", "embeddings", b'"prompt"'),
-    ":generateContent": ("gemini", "chat", None),
-    ":streamGenerateContent": ("gemini", "chat", None),
-    ":embedContent": ("gemini", "embeddings", None),
-    ":batchEmbedContents": ("gemini", "embeddings", None),
-    ":predict": ("gemini", "embeddings", None),
-    ":rawPredict": ("anthropic", "chat", None),
-    ":streamRawPredict": ("anthropic", "chat", None),
-    "/converse": ("bedrock_converse", "chat", None),
-    "/converse-stream": ("bedrock_converse", "chat", None),
-    "/invoke": ("bedrock_invoke", "chat", None),
-    "/invoke-with-response-stream": ("bedrock_invoke", "chat", None),
+# Each wire format, by the name of its module, with the endings of its paths. An ending has its operation, and the key
+# that a body must have beside "model" if other services use that path too.
+FORMATS: dict[str, dict[str, tuple[str, bytes | None]]] = {
+    "openai_chat": {
+        "/chat/completions": ("chat", None),
+        "/completions": ("completions", b'"prompt"'),
+        "/embeddings": ("embeddings", b'"input"'),
+    },
+    "openai_responses": {"/responses": ("chat", b'"input"'), "/responses/compact": ("compact", b'"model"')},
+    "anthropic": {
+        "/messages": ("chat", b'"max_tokens"'),
+        **dict.fromkeys((":rawPredict", ":streamRawPredict"), ("chat", None)),
+    },
+    "gemini": {
+        **dict.fromkeys((":generateContent", ":streamGenerateContent"), ("chat", None)),
+        **dict.fromkeys((":embedContent", ":batchEmbedContents", ":predict"), ("embeddings", None)),
+    },
+    "ollama": {
+        "/api/chat": ("chat", b'"messages"'),
+        "/api/generate": ("completions", b'"prompt"'),
+        "/api/embed": ("embeddings", b'"input"'),
+        "/api/embeddings": ("embeddings", b'"prompt"'),
+    },
+    "bedrock_converse": {"/converse": ("chat", None), "/converse-stream": ("chat", None)},
+    "bedrock_invoke": {"/invoke": ("chat", None), "/invoke-with-response-stream": ("chat", None)},
 }
+ENDINGS = {ending: (format, *rest) for format, endings in FORMATS.items() for ending, rest in endings.items()}
 LONGEST_FIRST = tuple(sorted(ENDINGS, key=len, reverse=True))
 DOMAINS = {
     "api.openai.com": "openai",

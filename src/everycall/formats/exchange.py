@@ -1,4 +1,4 @@
-"""What a model request and its reply say, in one meaning for every provider."""
+"""What the recorder keeps of a model request and its reply, in one meaning for every provider."""
 
 import re
 from _blake2 import blake2b
@@ -7,23 +7,13 @@ from typing import Any
 
 import msgspec
 
+from everycall.formats.parts import ToolCall, ToolResult
+
 Json = dict[str, Any]
+# What walking a document of the wrong shape raises.
+WRONG_SHAPE = (ValueError, TypeError, LookupError, AttributeError, RecursionError)
 OBJECTS = msgspec.json.Decoder(dict)
 SURROGATE = re.compile(rb"\\\\|\\ud[89ab]..\\ud[c-f]..|(\\ud[89a-f]..)", re.IGNORECASE)
-
-
-class ToolCall(msgspec.Struct):
-    id: str | None  # Gemini and Ollama may give none: pair those with their results by name, in order
-    name: str
-    arguments: Any  # parsed, or the model's text if that is not JSON
-    hosted: bool = False  # the provider runs it, as with web search or a remote MCP server
-
-
-class ToolResult(msgspec.Struct):
-    id: str | None
-    content: Any
-    failed: bool = False
-    name: str | None = None
 
 
 class Tokens(msgspec.Struct):

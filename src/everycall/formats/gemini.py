@@ -1,14 +1,24 @@
 """Gemini's generateContent and embeddings, on the Gemini API and on Vertex."""
 
 import re
+from collections.abc import Iterator
 from typing import Any
 
 import msgspec
 
-from everycall.formats import exchange
-from everycall.formats.exchange import Json, Reply, Request, Tokens, ToolCall, ToolResult, version_of
-from everycall.formats.merging import append_text, joined, merge
+from everycall.formats import exchange, parts
+from everycall.formats.deltas import append_text, joined, merge
+from everycall.formats.exchange import Json, Reply, Request, Tokens, version_of
+from everycall.formats.parts import Answers, Layout, Part, ToolCall, ToolResult, media_at, part_at
 
+LAYOUT = Layout(
+    instructions=("systemInstruction", "system_instruction"),
+    history=("contents",),
+    tools=("tools",),
+    settings=("generationConfig", "generation_config"),
+    call_path=("candidates", "content", "parts"),
+    call_keys=("functionCall",),
+)
 ANSWER_KEYS = ("candidates", "promptFeedback", "usageMetadata", "embedding", "embeddings", "predictions")
 TEXT_KEYS = {"text", "thought", "thoughtSignature"}
 PATH_STEP = re.compile(r"""\.([^.\[]+)|\[(\d{1,6})\]|\[['"](.*?)['"]\]""")
@@ -26,15 +36,11 @@ class Body(msgspec.Struct):
 def read_request(body: bytes) -> Request:
     request = exchange.decode(body, Body)
     latest = exchange.since_last_reply(request.contents) if type(request.contents) is list else [request.contents]
-    parts = [part for content in latest if type(content.get("parts")) is list for part in content["parts"]]
-    responses = filter(None, (part.get("functionResponse") or part.get("function_response") for part in parts))
+    blocks = [block for content in latest if type(content.get("parts")) is list for block in content["parts"]]
     return Request(
         instructions_hash=version_of(request.instructions or request.system_instruction),
         tool_schema_version=version_of(request.tools),
-        tool_results=[
-            ToolResult(sent.get("id"), sent.get("response"), "error" in (sent.get("response") or ()), sent.get("name"))
-            for sent in responses
-        ],
+        tool_results=parts.tools_in(ToolResult, blocks, read_block),
     )
 
 
@@ -54,13 +60,13 @@ def assemble(events: list[Json]) -> tuple[Json, bool]:
     return document, all(candidate.get("finishReason") for candidate in candidates.values())
 
 
-def _add_part(parts: list[Json], part: Json) -> None:
-    last = parts[-1] if parts else {}
-    if "text" in part and "text" in last and part.keys() <= TEXT_KEYS and "thoughtSignature" not in last:
-        if bool(part.get("thought")) == bool(last.get("thought")):
-            merge(last, part, ("text",))
+def _add_part(blocks: list[Json], block: Json) -> None:
+    last = blocks[-1] if blocks else {}
+    if "text" in block and "text" in last and block.keys() <= TEXT_KEYS and "thoughtSignature" not in last:
+        if bool(block.get("thought")) == bool(last.get("thought")):
+            merge(last, block, ("text",))
             return
-    elif (piece := part.get("functionCall")) is not None:
+    elif (piece := block.get("functionCall")) is not None:
         # Vertex can stream a call's arguments, in parts after the one that names it.
         is_continued = "functionCall" in last and not piece.get("name")
         call = last["functionCall"] if is_continued else piece
@@ -69,8 +75,8 @@ def _add_part(parts: list[Json], part: Json) -> None:
             _add_argument(call.setdefault("args", {}), argument)
         if is_continued:
             return
-    if part != {"text": ""} or not parts:
-        parts.append(part)
+    if block != {"text": ""} or not blocks:
+        blocks.append(block)
 
 
 def _add_argument(arguments: Json, argument: Json) -> None:
@@ -95,32 +101,51 @@ def summarise(document: Json) -> Reply:
     if not any(key in document for key in ANSWER_KEYS):
         raise ValueError("no answer")
     candidates = document.get("candidates") or [{}]
-    reply = Reply(
+    blocks = [block for candidate in candidates for block in candidate.get("content", {}).get("parts", ())]
+    return Reply(
         response_id=document.get("responseId"),
         response_model=document.get("modelVersion"),
         finish_reason=candidates[0].get("finishReason") or document.get("promptFeedback", {}).get("blockReason"),
         tokens=_tokens(document),
+        tool_calls=parts.tools_in(ToolCall, blocks, read_block),
+        tool_results=parts.tools_in(ToolResult, blocks, read_block),
     )
-    for candidate in candidates:
-        for part in candidate.get("content", {}).get("parts", ()):
-            _note_tool(reply, part)
-    return reply
 
 
-def _note_tool(reply: Reply, part: Json) -> None:
-    if call := part.get("functionCall"):
-        reply.tool_calls.append(ToolCall(call.get("id"), call["name"], call.get("args", {})))
-    elif call := part.get("toolCall"):
-        name = call.get("toolName") or call["toolType"].lower()
-        reply.tool_calls.append(ToolCall(call.get("id"), name, call.get("args", {}), hosted=True))
-    elif call := part.get("executableCode"):
-        reply.tool_calls.append(ToolCall(call.get("id"), "code_execution", call, hosted=True))
-    elif result := part.get("toolResponse"):
-        name = result.get("toolType", "").lower() or None
-        reply.tool_results.append(ToolResult(result.get("id"), result.get("response"), name=name))
-    elif result := part.get("codeExecutionResult"):
-        failed = result.get("outcome") != "OUTCOME_OK"
-        reply.tool_results.append(ToolResult(result.get("id"), result, failed, "code_execution"))
+def find_answers(document: Json) -> Answers:
+    return parts.choices(document, "candidates", ("content",), ("finishReason",))
+
+
+def read_block(block: Json) -> Iterator[Part]:
+    if block.get("thought"):
+        yield part_at("thinking", block, "text")
+    for key, inner in block.items():
+        if type(inner) is not dict or not inner:
+            continue
+        tool_id, tool_type = inner.get("id"), (inner.get("toolType") or inner.get("tool_type") or "").lower()
+        match key:
+            case "functionCall" | "function_call":
+                yield part_at("call", block, key, "args", tool=ToolCall(tool_id, inner["name"], inner.get("args", {})))
+            case "toolCall" | "tool_call":
+                call = ToolCall(tool_id, inner.get("toolName") or tool_type, inner.get("args", {}), hosted=True)
+                yield part_at("call", block, key, "args", tool=call)
+            case "executableCode" | "executable_code":
+                yield part_at("call", block, key, tool=ToolCall(tool_id, "code_execution", inner, hosted=True))
+            case "functionResponse" | "function_response":
+                response = inner.get("response")
+                result = ToolResult(tool_id, response, "error" in (response or ()), inner.get("name"))
+                yield part_at("result", block, key, "response", tool=result)
+                if inner.get("parts"):
+                    yield part_at("other", block, key, "parts")
+            case "toolResponse" | "tool_response":
+                result = ToolResult(tool_id, inner.get("response"), name=tool_type or None)
+                yield part_at("result", block, key, "response", tool=result)
+            case "codeExecutionResult" | "code_execution_result":
+                result = ToolResult(tool_id, inner, inner.get("outcome") != "OUTCOME_OK", "code_execution")
+                yield part_at("result", block, key, tool=result)
+            case "inlineData" | "inline_data" | "fileData" | "file_data":
+                place = next((name for name in ("fileUri", "file_uri") if name in inner), "data")
+                yield from media_at(inner.get("mimeType") or inner.get("mime_type"), block, key, place)
 
 
 def _tokens(document: Json) -> Tokens:

@@ -1,9 +1,11 @@
 """Ollama's own chat, generate and embed API."""
 
 from everycall.formats import openai_chat
+from everycall.formats.deltas import joined, merge
 from everycall.formats.exchange import Json, Reply, Request, Tokens, decode
-from everycall.formats.merging import joined, merge
+from everycall.formats.parts import Answers, Layout
 
+LAYOUT = Layout(instructions=("system",), settings=("options",))  # and the rest as in OpenAI's chat
 GROWING = frozenset({"content", "thinking", "response", "tool_calls", "logprobs"})
 ANSWER_KEYS = ("message", "response", "embeddings", "embedding")
 
@@ -32,3 +34,9 @@ def summarise(document: Json) -> Reply:
         tokens=Tokens(document.get("prompt_eval_count"), document.get("eval_count")),
         tool_calls=openai_chat.tool_calls(document.get("message") or {}),
     )
+
+
+def find_answers(document: Json) -> Answers:
+    # Bedrock words its errors as a "message" of text.
+    keys = [key for key, kind in (("message", dict), ("response", str)) if type(document.get(key)) is kind]
+    return [((key,), document.get("done_reason")) for key in keys]

@@ -1,14 +1,37 @@
+# cython: binding=False
 """OpenAI's chat completions, and the text completions and embeddings that share their envelope."""
 
+from collections.abc import Iterator
 from typing import Any
 
 import msgspec
 
-from everycall.formats import exchange
-from everycall.formats.exchange import Json, Reply, Request, Tokens, ToolCall, ToolResult, version_of
-from everycall.formats.openai_chat_stream import assemble
+from everycall.formats import exchange, parts
+from everycall.formats.deltas import joined, merge
+from everycall.formats.exchange import Json, Reply, Request, Tokens, version_of
+from everycall.formats.parts import Answers, Layout, Part, ToolCall, ToolResult, media_at, part_at
 
-__all__ = ["assemble", "read_request", "summarise"]
+LAYOUT = Layout(
+    history=("messages", "input", "prompt"),
+    tools=("tools", "functions"),
+    call_path=("choices", "message", "delta", "tool_calls"),
+    call_keys=("function", "custom", "function_call"),
+)
+GROWING = frozenset(
+    {"content", "refusal", "reasoning", "reasoning_content", "reasoning_details", "annotations", "arguments", "input"}
+    | {"transcript", "data", "text", "tokens", "token_logprobs", "top_logprobs", "text_offset"}
+)
+TOOL_ROLES = ("tool", "function")
+THINKING_KEYS = ("reasoning", "reasoning_content", "reasoning_details", "thinking")
+# A key that holds media: (its kind, and the key inside it if it is an object)
+MEDIA_KEYS = {
+    "image_url": ("image", "url"),
+    "video_url": ("video", "url"),
+    "document_url": ("document", "url"),
+    "file": ("document", "file_data"),
+    "input_audio": ("audio", "data"),
+    "audio": ("audio", "data"),
+}
 
 
 class Body(msgspec.Struct):
@@ -31,11 +54,63 @@ def request_from(body: Body) -> Request:
         instructions_hash=version_of(body.system or exchange.leading_instructions(body.messages or [])),
         tool_schema_version=version_of(body.tools or body.functions),
         tool_results=[
-            ToolResult(sent.get("tool_call_id"), sent.get("content"), name=sent.get("name") or sent.get("tool_name"))
-            for sent in exchange.since_last_reply(body.messages or [])
-            if sent.get("role") in ("tool", "function")
+            _result(sent) for sent in exchange.since_last_reply(body.messages or []) if sent.get("role") in TOOL_ROLES
         ],
     )
+
+
+def assemble(events: list[Json]) -> tuple[Json, bool]:
+    document: Json = {}
+    choices: dict[Any, Any] = {}
+    fragments: dict[Any, list[Any]] = {}
+    previous: dict[str, Any] = {}
+    event: dict[str, Any]
+    piece: dict[str, Any]
+    choice: dict[str, Any]
+    for event in events:
+        event.pop("obfuscation", None)  # padding that only streams have
+        for piece in event.pop("choices", None) or ():
+            index = piece.get("index") or 0
+            choice = choices.setdefault(index, {})
+            if (delta := piece.pop("delta", None)) is not None:
+                if calls := delta.pop("tool_calls", None):
+                    fragments.setdefault(index, []).extend(calls)
+                if "message" not in choice:
+                    choice["message"] = {"role": "assistant", "content": None}
+                merge(choice["message"], delta, GROWING)
+            merge(choice, piece, GROWING)
+        if event != previous:
+            merge(document, previous := event)
+    for index, pieces in fragments.items():
+        choices[index]["message"]["tool_calls"] = _assemble_calls(pieces)
+    if document.get("object") == "chat.completion.chunk":
+        document["object"] = "chat.completion"
+    return document | {"choices": joined([choices[index] for index in sorted(choices)])}, False
+
+
+def _assemble_calls(fragments: list[Json]) -> list[Json]:
+    """Some servers number every call 0, or not at all, so an id outranks the index."""
+    calls: list[Json] = []
+    by_id: dict[Any, Json] = {}
+    by_index: dict[Any, Json] = {}
+    for fragment in fragments:
+        index, call_id = fragment.pop("index", None), fragment.get("id")
+        name = (fragment.get("function") or {}).get("name")
+        call = by_id.get(call_id) if call_id else by_index.get(index)
+        # With no ids either, only a second name shows that a second call has begun.
+        if call is None or (name and not call.get("id") and _is_whole(call)):
+            call = {}
+            calls.append(call)
+        by_index[index] = call
+        if call_id:
+            by_id[call_id] = call
+        merge(call, fragment, GROWING)
+    return calls
+
+
+def _is_whole(call: Json) -> bool:
+    arguments = joined(call.get("function", {}).get("arguments"))
+    return bool(arguments) and type(exchange.parsed_arguments(arguments)) is dict
 
 
 def summarise(document: Json) -> Reply:
@@ -49,15 +124,58 @@ def summarise(document: Json) -> Reply:
     )
 
 
+def find_answers(document: Json) -> Answers:
+    return parts.choices(document, "choices", ("message", "text"), ("finish_reason",))
+
+
+def read_block(block: Json) -> Iterator[Part]:
+    if block.get("role") in TOOL_ROLES:
+        yield part_at("result", block, "content", tool=_result(block))
+        return
+    for key, value in block.items():
+        if key in THINKING_KEYS and value:
+            yield part_at("thinking", block, key)
+        elif key == "refusal" and value:
+            yield part_at("text", block, key)
+        elif key == "function_call" and "arguments" in value:  # Gemini's has "args"
+            yield _call({"function": value}, block, (key,))
+        elif key == "tool_calls":
+            for index, call in enumerate(value):
+                yield _call(call, block, (key, index, "custom" if call.get("custom") else "function"))
+        elif key == "images":  # Ollama's are base64, and OpenRouter's are blocks
+            for index in range(len(value)):
+                yield from media_at("image", block, key, index, "image_url", "url") or [
+                    part_at("other", block, key, index)
+                ]
+        elif key in MEDIA_KEYS:
+            kind, place = MEDIA_KEYS[key]
+            subtype = value.get("format") if kind == "audio" else None
+            yield from media_at(f"{kind}/{subtype}" if subtype else kind, block, key, place)
+            if kind == "audio" and type(value.get("data")) is str and value.get("transcript"):
+                yield part_at("text", block, key, "transcript")
+
+
 def tool_calls(message: Json) -> list[ToolCall]:
-    calls = []
-    for call in message.get("tool_calls") or ([{"function": old}] if (old := message.get("function_call")) else []):
-        if custom := call.get("custom"):
-            calls.append(ToolCall(call.get("id"), custom["name"], custom.get("input")))
-        elif (function := call.get("function")) and function.get("name"):
-            arguments = exchange.parsed_arguments(function.get("arguments", ""))
-            calls.append(ToolCall(call.get("id"), function["name"], arguments))
-    return calls
+    calls = message.get("tool_calls") or ([{"function": old}] if (old := message.get("function_call")) else [])
+    return [tool for call in calls if (tool := _tool_call(call))]
+
+
+def _tool_call(call: Json) -> ToolCall | None:
+    if custom := call.get("custom"):
+        return ToolCall(call.get("id"), custom["name"], custom.get("input"))
+    if (function := call.get("function")) and function.get("name"):
+        return ToolCall(call.get("id"), function["name"], exchange.parsed_arguments(function.get("arguments", "")))
+    return None
+
+
+def _call(call: Json, block: Json, path: parts.Path) -> Part:
+    if tool := _tool_call(call):
+        return part_at("call", block, *path, "input" if "custom" in path else "arguments", tool=tool)
+    return part_at("other", block, *path[:2])
+
+
+def _result(sent: Json) -> ToolResult:
+    return ToolResult(sent.get("tool_call_id"), sent.get("content"), name=sent.get("name") or sent.get("tool_name"))
 
 
 def _tokens(usage: Json) -> Tokens:

@@ -1,13 +1,22 @@
 """OpenAI's responses API."""
 
+from collections.abc import Iterator
 from typing import Any
 
 import msgspec
 
 from everycall.formats import exchange
-from everycall.formats.exchange import Json, Reply, Request, Tokens, ToolCall, ToolResult, version_of
-from everycall.formats.merging import append_text, joined
+from everycall.formats.deltas import append_text, joined
+from everycall.formats.exchange import Json, Reply, Request, Tokens, version_of
+from everycall.formats.parts import Answers, Layout, Part, ToolCall, ToolResult, media_at, part_at
 
+LAYOUT = Layout(
+    instructions=("instructions",),
+    history=("input",),
+    tools=("tools",),
+    call_path=("output", "response", "item"),
+    call_types=("function_call", "custom_tool_call"),
+)
 CLOSING = ("response.completed", "response.incomplete", "response.failed")
 # A delta event: (the item's list that it grows a part of, if any, and the key that it grows)
 DELTAS = {
@@ -21,8 +30,9 @@ DELTAS = {
     "response.code_interpreter_call_code.delta": (None, "code"),
 }
 PARTS = {"response.content_part.added": "content", "response.reasoning_summary_part.added": "summary"}
-RESULT_KEYS = ("output", "outputs", "result", "results", "tools")
-ENVELOPE_KEYS = ("id", "call_id", "type", "status", "error", "caller", "created_by", "execution")
+ARGUMENT_KEYS = ("arguments", "input", "action", "code", "queries", "revised_prompt")
+RESULT_KEYS = ("error", "output", "outputs", "result", "results", "tools")
+ENVELOPE_KEYS = ("id", "call_id", "type", "status", "caller", "created_by", "execution")
 
 
 class Body(msgspec.Struct):
@@ -91,18 +101,43 @@ def summarise(document: Json) -> Reply:
     answered = {result.id for result in reply.tool_results}
     for item in document["output"]:
         if item["type"].endswith("_call"):
-            # The program answers a call by its call_id. The provider's own tools hold their result in the item.
-            is_inline = not item.get("call_id")
-            name = item.get("name") or item["type"].removesuffix("_call")
-            call_id = item.get("call_id") or item.get("id")
-            reply.tool_calls.append(ToolCall(call_id, name, _arguments(item), is_inline or call_id in answered))
-            if is_inline and item.get("status") in (None, "completed", "failed"):
+            reply.tool_calls.append(call := _call(item))
+            if call.hosted and item.get("status") in (None, "completed", "failed"):
                 reply.tool_results.append(_result(item))
+            call.hosted = call.hosted or call.id in answered
     return reply
+
+
+def find_answers(document: Json) -> Answers:
+    return [(("output",), document.get("status"))] if type(document.get("output")) is list else []
+
+
+def read_block(item: Json) -> Iterator[Part]:
+    kind = item.get("type") or ""
+    if kind == "reasoning":
+        places = [(key, index, "text") for key in ("summary", "content") for index in range(len(item.get(key) or ()))]
+        yield from [part_at("thinking", item, *place) for place in places] or [part_at("thinking", item)]
+    elif kind == "input_file":
+        yield from media_at("document", item, "file_url" if item.get("file_url") else "file_data")
+    elif kind.endswith("_call"):
+        yield part_at("call", item, *_first(item, ARGUMENT_KEYS), tool=_call(item))
+    if _is_output(item) or (kind.endswith("_call") and _first(item, RESULT_KEYS)):
+        yield part_at("result", item, *_first(item, RESULT_KEYS), tool=_result(item))
+
+
+def _first(item: Json, keys: tuple[str, ...]) -> list[str]:
+    """The path to the first of `keys` that has a value, or to the item itself."""
+    return [key for key in keys if item.get(key) is not None][:1]
 
 
 def _is_output(item: Json) -> bool:
     return (item.get("type") or "").endswith("_output")
+
+
+def _call(item: Json) -> ToolCall:
+    """The program answers a call by its call_id. The provider's own tools have none, and hold their result."""
+    name = item.get("name") or item["type"].removesuffix("_call")
+    return ToolCall(item.get("call_id") or item.get("id"), name, _arguments(item), hosted=not item.get("call_id"))
 
 
 def _arguments(item: Json) -> Any:
@@ -114,6 +149,6 @@ def _arguments(item: Json) -> Any:
 
 
 def _result(item: Json) -> ToolResult:
-    content = next((item[key] for key in ("error", *RESULT_KEYS) if item.get(key) is not None), None)
+    content = next((item[key] for key in RESULT_KEYS if item.get(key) is not None), None)
     failed = bool(item.get("error")) or item.get("status") == "failed"
     return ToolResult(item.get("call_id") or item.get("id"), content, failed)

@@ -1,46 +1,31 @@
 # cython: binding=False
 """Read a whole request or reply in its endpoint's format."""
 
+import importlib
 from collections.abc import Mapping
 from typing import Any
 
 import msgspec
 
-from everycall.formats import (
-    anthropic,
-    bedrock_converse,
-    bedrock_invoke,
-    gemini,
-    ollama,
-    openai_chat,
-    openai_responses,
-)
-from everycall.formats.endpoints import Endpoint
-from everycall.formats.exchange import (
-    Json,
-    Reply,
-    Request,
-    Tokens,
-    ToolCall,
-    ToolResult,
-    decode,
-    decode_object,
-)
+from everycall.formats import bedrock_invoke
+from everycall.formats.endpoints import FORMATS, Endpoint
+from everycall.formats.exchange import WRONG_SHAPE, Json, Reply, Request, Tokens, decode, decode_object
 from everycall.formats.framing import Frames, decompressor
+from everycall.formats.parts import ToolCall, ToolResult
 
-FORMATS = {
-    module.__name__.rpartition(".")[2]: module
-    for module in (anthropic, bedrock_converse, bedrock_invoke, gemini, ollama, openai_chat, openai_responses)
-}
-# What walking a document of the wrong shape raises.
-WRONG_SHAPE = (ValueError, TypeError, LookupError, AttributeError, RecursionError)
+MODULES = {name: importlib.import_module(f"everycall.formats.{name}") for name in FORMATS}
 DONE = b"[DONE]"
 MAX_TOKENS = 2**53
 
 
+def keys_of(field: str) -> tuple[str, ...]:
+    """One field of `Layout`, from every format."""
+    return tuple(dict.fromkeys([key for module in MODULES.values() for key in getattr(module.LAYOUT, field)]))
+
+
 def read_request(endpoint: Endpoint, body: bytes) -> Request:
     try:
-        request: Request = FORMATS[endpoint.format].read_request(body)
+        request: Request = MODULES[endpoint.format].read_request(body)
         _check_tools([], request.tool_results)
     except WRONG_SHAPE:
         request = Request(problem=f"the request is not in the {endpoint.format} format")
@@ -59,7 +44,7 @@ def read_reply(endpoint: Endpoint, status: int, headers: Mapping[str, str], body
         reply = Reply(complete=ended_cleanly, problem="the reply's content-encoding or framing cannot be undone")
     else:
         if status >= 300:
-            reply = _read_refusal(body)
+            reply = _read_error(body)
         else:
             reply = _read_answer(endpoint, texts, frames.kind != "object", ended_cleanly)
     if status >= 300:
@@ -70,7 +55,7 @@ def read_reply(endpoint: Endpoint, status: int, headers: Mapping[str, str], body
     return reply
 
 
-def _read_refusal(body: bytes) -> Reply:
+def _read_error(body: bytes) -> Reply:
     try:
         document = decode(body)
         first = document[0] if type(document) is list else document
@@ -80,7 +65,7 @@ def _read_refusal(body: bytes) -> Reply:
 
 
 def _read_answer(endpoint: Endpoint, texts: list[bytes], is_stream: bool, ended_cleanly: bool) -> Reply:
-    format = FORMATS[endpoint.format]
+    format = MODULES[endpoint.format]
     events, error, problem = _read_events(texts, ended_cleanly)
     closed = False
     try:

@@ -9,14 +9,11 @@ from cython.cimports.libc.string import memcmp
 
 from everycall.formats.exchange import decode
 from everycall.formats.framing import Frames, decompressor
+from everycall.formats.reading import keys_of
 
-CALL_TYPES = ("tool_use", "function_call", "custom_tool_call")
-CALL_KEYS = ("function", "custom", "function_call", "functionCall", "toolUse")
-# The keys on the way to a call in any format. They keep the search out of arguments and of echoed tool schemas.
-PATH_KEYS = (
-    *("choices", "candidates", "output", "response", "item", "message", "delta", "content", "parts", "tool_calls"),
-    *("content_block", "contentBlockStart", "start"),
-)
+CALL_TYPES, CALL_KEYS = keys_of("call_types"), keys_of("call_keys")
+# These keep the search out of arguments and of echoed tool schemas.
+PATH_KEYS = keys_of("call_path")
 
 
 @cython.cclass

@@ -6,10 +6,9 @@ from itertools import islice
 from typing import Any
 
 from everycall.evidence.values import TAGS
+from everycall.formats.parts import Path
 from everycall.spelling import counted
 from everycall.sql.cells import as_json, as_text
-
-type Path = tuple[str | int, ...]
 
 SHOWN_NODES = 300
 SHOWN_ITEMS = 50

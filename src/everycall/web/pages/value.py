@@ -6,6 +6,7 @@ import msgspec
 from starlette.exceptions import HTTPException
 from starlette.responses import Response
 
+from everycall.formats.parts import Path
 from everycall.web import values
 from everycall.web.pages import run
 from everycall.web.visit import HEADERS, Panel, Visit
@@ -37,7 +38,7 @@ def image(visit: Visit) -> Response:
     return Response(base64.b64decode(found[1]), headers=HEADERS, media_type=found[0])
 
 
-def _load(visit: Visit) -> tuple[Panel, values.Path, object]:
+def _load(visit: Visit) -> tuple[Panel, Path, object]:
     if (column := visit.path["column"]) not in COLUMNS:
         raise HTTPException(404, f"A value is one of {', '.join(COLUMNS)}.")
     relation, key = COLUMNS[column]

@@ -1,0 +1,93 @@
+"""The messages, parts and tools of a chat, in one form for every provider, and how a format makes them."""
+
+from collections.abc import Callable, Iterable, Iterator
+from typing import Any, Literal
+
+import msgspec
+
+type Path = tuple[str | int, ...]
+# Where each of a reply's alternative answers is, with the provider's word for why it ended.
+type Answers = list[tuple[Path, Any]]
+type Kind = Literal["text", "thinking", "call", "result", "media", "link", "other"]
+
+
+class ToolCall(msgspec.Struct):
+    id: str | None  # Gemini and Ollama may give none: pair those with their results by name, in order
+    name: str
+    arguments: Any  # parsed, or the model's text if that is not JSON
+    hosted: bool = False  # the provider runs it, as with web search or a remote MCP server
+
+
+class ToolResult(msgspec.Struct):
+    id: str | None
+    content: Any
+    failed: bool = False
+    name: str | None = None
+
+
+class Part(msgspec.Struct):
+    """`value` is what the body has at `path`. A program may send anything, and redaction may replace any of it."""
+
+    kind: Kind  # media is sent inline, and a link only names it
+    path: Path
+    value: Any
+    tool: ToolCall | ToolResult | None = None
+    media_type: str = ""  # such as image/png, or only image if the body says no more
+    block: Path = ()  # where all that the body says of this part is
+
+
+class Message(msgspec.Struct):
+    role: str  # system, user, assistant, tool, or a word that the program made up
+    parts: list[Part]
+    finish_reason: str | None = None  # of an answer, in the provider's own word
+
+
+class Layout(msgspec.Struct, kw_only=True):
+    """The keys under which a format keeps things."""
+
+    # In a request:
+    instructions: tuple[str, ...] = ()
+    history: tuple[str, ...] = ()
+    tools: tuple[str, ...] = ()
+    settings: tuple[str, ...] = ()  # objects that hold the temperature and its like
+    # In a reply or an event, a call that the program must run is an object with a name, which is found:
+    call_path: tuple[str, ...] = ()  # by way of these keys,
+    call_keys: tuple[str, ...] = ()  # under one of these,
+    call_types: tuple[str, ...] = ()  # or with one of these as its "type"
+
+
+def part_at(kind: Kind, block: Any, *path: str | int, tool: ToolCall | ToolResult | None = None) -> Part:
+    """The part at `path` in a block, or as far along it as the block goes."""
+    for depth, step in enumerate(path):
+        try:
+            block = block[step]
+        except (LookupError, TypeError):
+            return Part(kind, path[:depth], block, tool)
+    return Part(kind, path, block, tool)
+
+
+def media_at(media_type: object, block: Any, *path: str | int) -> list[Part]:
+    """One part for base64, a data URL or a link. None for anything else, such as the id of an uploaded file."""
+    part = part_at("media", block, *path)
+    if not isinstance(part.value, str):
+        return []
+    part.media_type = media_type if isinstance(media_type, str) else ""
+    if part.value.startswith("data:"):
+        part.media_type = part.value[5:200].partition(",")[0].partition(";")[0]
+    elif ":" in part.value[:16]:
+        part.kind = "link"
+    return [part]
+
+
+def choices(document: Any, key: str, answer_keys: tuple[str, ...], reason_keys: tuple[str, ...]) -> Answers:
+    """The answers in the list under `key`. A choice that has none of `answer_keys` is given whole."""
+    answers: Answers = []
+    for index, choice in enumerate(document[key] if type(document.get(key)) is list else ()):
+        fields = choice if type(choice) is dict else {}
+        inner = [name for name in answer_keys if fields.get(name) is not None]
+        answers.append(((key, index, *inner[:1]), next(filter(None, map(fields.get, reason_keys)), None)))
+    return answers
+
+
+def tools_in[Tool](kind: type[Tool], blocks: Iterable[Any], read_block: Callable[[Any], Iterator[Part]]) -> list[Tool]:
+    return [part.tool for block in blocks for part in read_block(block) if isinstance(part.tool, kind)]
