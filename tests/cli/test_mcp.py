@@ -7,7 +7,7 @@ from mcp import Client, StdioServerParameters
 from project import EVERYCALL
 from stores import Store, fact, run_id
 
-from everycall.cli.mcp_tools import reply
+from everycall.cli.mcp_server import reply
 from everycall.evidence import facts
 from everycall.export.audit import AuditedSession
 from everycall.sql.cells import as_json

@@ -4,13 +4,15 @@ import os
 import pty
 import re
 import subprocess
+import sys
+from unicodedata import east_asian_width
 
 import pytest
 from project import EVERYCALL
 from stores import NOON, Store, context, dictionary, fact, node_id, run_id
 
-from everycall.cli.look import duration
-from everycall.cli.run_report import run_report
+from everycall.cli.show import run_report
+from everycall.cli.terminal import duration
 from everycall.evidence.facts import Issue, ModelRequest, Run, ToolCall, Usage
 from everycall.sql import Session
 from everycall.sql.run_ids import NoSuchRun
@@ -88,6 +90,30 @@ def test_a_terminal_gets_colour_and_bars_but_no_recorded_escape(record):
     assert "\x1b[31mfailed\x1b[0m" in shown
     assert "██████████" in shown
     assert re.sub(r"\x1b\[\d+m|\n", "", shown).isprintable()
+
+
+def test_wide_characters_line_up_and_are_cut_to_the_terminal(project, store):
+    names = ["注文\u3000" * 40, "x" + "🍣" * 60, "[red]:smile:[/]"]
+    store.write(
+        *(fact(Run, run_id=run_id(n), started_at=NOON - n * 10**9, entrypoint=name) for n, name in enumerate(names))
+    )
+
+    def lines(*arguments):
+        shown = re.sub(r"\x1b\[\d+m", "", at_a_terminal(project, *arguments))
+        return [(line, sum(1 + (east_asian_width(each) in "WF") for each in line)) for line in shown.splitlines()]
+
+    listed = lines("runs")[1:]
+    assert [(line[-3:], width in (99, 100)) for line, width in listed] == [("...", True)] * 2 + [("[/]", False)]
+    assert "注文\u3000注文" in listed[0][0]
+    assert listed[2][0].endswith(names[2])
+    assert len({width for _, width in lines("query", "SELECT left(entrypoint, 9) AS name, 1 AS n FROM runs")}) == 1
+
+
+def test_a_pipe_of_ascii_loads_no_rich(project, store):
+    store.write(fact(Run))
+    for command in (["runs"], ["show"], ["query", "SELECT 1"]):
+        without = "import sys; sys.modules['rich'] = None; from everycall.cli import main; sys.exit(main())"
+        subprocess.run([sys.executable, "-c", without, *command], cwd=project.root, env=project.env, check=True)
 
 
 def test_runs_are_listed_newest_first_and_the_rest_counted(project, store):

@@ -4,7 +4,9 @@ import random
 
 import pytest
 
-from everycall.web import contexts
+from everycall.reports import tree
+from everycall.web.charts import flame
+from everycall.web.pages.run import SHOWN_CONTEXTS
 
 
 def random_rows(chance):
@@ -18,6 +20,7 @@ def random_rows(chance):
             "edge_kind": chance.choice(("call", "spawn")),
             "calls": chance.randrange(1, 9),
             "errors": int(chance.random() < 0.002),
+            "inclusive_ns": chance.randrange(10**6),
             "self_ns": chance.choice((0, 5, chance.randrange(10**6))),
             "await_ns": chance.choice((0, chance.randrange(10**6))),
         }
@@ -25,18 +28,33 @@ def random_rows(chance):
     ]
 
 
+@pytest.mark.parametrize("paged", [True, False])
 @pytest.mark.parametrize("seed", range(30))
-def test_nothing_is_lost_or_counted_twice(seed):
+def test_nothing_is_lost_or_counted_twice(seed, paged):
     rows = random_rows(random.Random(seed))
-    lines = contexts.lines(contexts.link(rows)[""], 0)
+    top = tree.link(rows)[""]
+    lines = tree.prune(top, SHOWN_CONTEXTS, paged=paged)
     shown = [line.context.row for line in lines if line.skip is None]
     hidden = [line.context for line in lines if line.skip is not None]
-    assert len(shown) == min(len(rows), contexts.SHOWN_CONTEXTS)
+    assert len(shown) == min(len(rows), SHOWN_CONTEXTS)
     assert len(shown) + sum(rest.count for rest in hidden) == len(rows)
     for name in ("calls", "errors"):
         counted = sum(row[name] for row in shown) + sum(getattr(rest, name) for rest in hidden)
         assert counted == sum(row[name] for row in rows)
     ends = {}
-    for box in sorted(contexts.flame(lines), key=lambda box: box.start):
+    for box in sorted(flame(lines, top.weight), key=lambda box: box.start):
         assert ends.get(box.level, 0) - 1e-6 <= box.start <= 100 + 1e-6 - box.width
         ends[box.level] = box.start + box.width
+
+
+@pytest.mark.parametrize("seed", range(10))
+def test_following_the_hidden_lines_reaches_each_context_once(seed):
+    rows = random_rows(random.Random(seed))
+    contexts, pages, reached = tree.link(rows), [("", 0)], []
+    for node, skip in pages:
+        for line in tree.prune(contexts[node], SHOWN_CONTEXTS, paged=True, skip=skip):
+            if line.skip is not None:
+                pages.append((line.context.row["node_id"], line.skip))
+            elif line.context is not contexts[node]:
+                reached.append(line.context.row["node_id"])
+    assert sorted(reached) == sorted(row["node_id"] for row in rows)

@@ -2,7 +2,7 @@ from stores import Store, context, dictionary, fact, node_id, run_id
 
 from everycall.evidence import facts
 from everycall.evidence.histogram import BUCKET_BITS
-from everycall.web.pages import revisions
+from everycall.reports import revisions
 
 
 def test_merging_contexts_changes_no_figure_of_a_function(project):

@@ -14,8 +14,8 @@ from collections.abc import Iterable, Sequence
 from datetime import UTC, datetime
 
 from everycall import setting_types, settings
-from everycall.cli import look
-from everycall.cli.extras import needing
+from everycall.cli import terminal
+from everycall.cli.options import needing
 from everycall.cli.serve import add_data
 from everycall.errors import EverycallError
 from everycall.spelling import counted, moment
@@ -97,8 +97,7 @@ def main(arguments: argparse.Namespace) -> int:
 
 
 def _print(headings: Sequence[str], rows: Iterable[Sequence[str]]) -> None:
-    if listed := list(rows):
-        sys.stdout.write(look.for_stdout().draw(look.table(headings, listed)))
+    sys.stdout.write(terminal.for_stdout().draw(terminal.table(headings, rows)))
 
 
 def _moment(nanoseconds: int | None) -> str:

@@ -9,7 +9,7 @@ import sys
 import time
 from datetime import UTC, datetime
 
-from everycall.cli import store_option
+from everycall.cli.options import add_store
 from everycall.evidence import signals
 from everycall.sql import Session
 from everycall.store import snapshot
@@ -25,7 +25,7 @@ ANSWERS = """
 
 
 def configure(parser: argparse.ArgumentParser) -> None:
-    store_option.add(parser)
+    add_store(parser)
 
 
 def main(arguments: argparse.Namespace) -> int:

@@ -18,8 +18,7 @@ from typing import Any
 
 import msgspec
 
-from everycall.cli import store_option
-from everycall.cli.options import add_source
+from everycall.cli.options import add_source, opened_store
 from everycall.evidence import outbox, tombstones
 from everycall.spelling import counted, moment
 from everycall.sql import query
@@ -43,7 +42,7 @@ def configure(parser: argparse.ArgumentParser) -> None:
 def main(arguments: argparse.Namespace) -> int:
     if is_server(arguments.source):
         return _erase_on_server(arguments)
-    with store_option.opened(arguments) as directory:
+    with opened_store(arguments) as directory:
         selection, complete = _select(directory, arguments)
         copies = [
             (each.exported_at, each.kind, f"to {each.destination!r}")

@@ -25,9 +25,8 @@ from typing import NamedTuple
 
 from everycall import setting_types
 from everycall.cli import INTERRUPTED
-from everycall.cli.extras import needing
-from everycall.cli.options import add_parameters, add_source, read_sql
-from everycall.cli.progress import Progress
+from everycall.cli.options import add_source, needing
+from everycall.cli.query import add_parameters, read_sql
 from everycall.cli.terminal import printable
 from everycall.errors import EverycallError
 from everycall.export import files, metrics
@@ -37,6 +36,7 @@ from everycall.export.evals import Examples
 from everycall.export.otlp import json_lines
 from everycall.export.otlp.spans import Traces
 from everycall.export.selection import Period
+from everycall.progress import Progress
 from everycall.spelling import counted
 
 type Send = Callable[[Piece], None]

@@ -14,7 +14,7 @@ examples:
 import argparse
 
 from everycall import settings, spelling
-from everycall.cli import store_option
+from everycall.cli.options import add_store, opened_store
 from everycall.errors import EverycallError
 from everycall.evidence import limits, tombstones
 from everycall.setting_types import SECONDS
@@ -24,7 +24,7 @@ _FLAGS = {name: "--" + name.replace("_", "-") for name in settings.OF_STORE}
 
 
 def configure(parser: argparse.ArgumentParser) -> None:
-    store_option.add(parser)
+    add_store(parser)
     parser.add_argument("--show-limits", action="store_true", help="print the store's limits, and change nothing")
     flags = parser.add_argument_group("limits")
     for name, flag in _FLAGS.items():
@@ -40,7 +40,7 @@ def main(arguments: argparse.Namespace) -> int:
     }
     if flagged and arguments.show_limits:
         raise EverycallError("--show-limits changes nothing. Leave it out to give a limit.")
-    with store_option.opened(arguments) as directory:
+    with opened_store(arguments) as directory:
         if arguments.show_limits:
             print(_describe(limits.read(directory)))
             return 0

@@ -5,10 +5,10 @@ The agent starts this command itself. For example:
 """
 
 import argparse
+import asyncio
 import signal
 
-from everycall.cli.extras import needing
-from everycall.cli.options import add_source
+from everycall.cli.options import add_source, needing
 
 
 def configure(parser: argparse.ArgumentParser) -> None:
@@ -20,5 +20,5 @@ def main(arguments: argparse.Namespace) -> int:
         from everycall.cli.mcp_server import serve
     # The SDK reads stdin on a thread that cannot be interrupted, so an orderly exit would wait for another line.
     signal.signal(signal.SIGINT, signal.SIG_DFL)
-    serve(arguments.source)
+    asyncio.run(serve(arguments.source))
     return 0

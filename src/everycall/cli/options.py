@@ -1,12 +1,13 @@
-"""The options that several commands take."""
+"""What several commands share: their options, and the errors for what those name. It loads no query engine."""
 
 import argparse
-import io
-import os
-import sys
+from collections.abc import Iterator
+from contextlib import contextmanager
 
-from everycall.sql import QueryError
-from everycall.sql.cells import from_text
+from everycall.errors import EverycallError
+from everycall.evidence.frames import StoreError
+from everycall.store import snapshot
+from everycall.store.location import locate
 
 
 def add_source(parser: argparse.ArgumentParser) -> None:
@@ -15,21 +16,22 @@ def add_source(parser: argparse.ArgumentParser) -> None:
     )
 
 
-def add_parameters(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument(
-        "--param", action="append", default=[], type=_parameter, metavar="NAME=VALUE", help="JSON, or else text"
-    )
+def add_store(parser: argparse.ArgumentParser) -> None:
+    """For the commands that work only on a local store."""
+    parser.add_argument("--from", dest="source", metavar="DIR", help="the store (default: this project's)")
 
 
-def read_sql(given: str | None) -> str:
-    """The text of a SQL argument, which is stdin's if it is `-` or left out."""
-    if given is None and sys.stdin.isatty():
-        raise QueryError("invalid_sql", "No query was given.", 'Try: everycall query "SELECT * FROM runs"')
-    data = sys.stdin.buffer if given in (None, "-") else io.BytesIO(os.fsencode(given))
+@contextmanager
+def opened_store(arguments: argparse.Namespace) -> Iterator[str]:
+    """The store's directory. What the system refuses inside the block becomes a message."""
+    directory = snapshot.require(locate(arguments.source))
     try:
-        return io.TextIOWrapper(data, encoding="utf-8-sig").read()
-    except UnicodeDecodeError:
-        raise QueryError("invalid_sql", "The query is not UTF-8 text.", "Save it as UTF-8.") from None
+        yield directory
+    except OSError as error:
+        raise StoreError(
+            f"The store at {directory} cannot be changed: {error.strerror}. It is still whole. "
+            "Free some disk space, or run this as the user who recorded it, and try again."
+        ) from None
 
 
 def positive(text: str) -> int:
@@ -38,8 +40,13 @@ def positive(text: str) -> int:
     return int(text)
 
 
-def _parameter(text: str) -> tuple[str, object]:
-    name, equals, value = text.partition("=")
-    if not name or not equals:
-        raise argparse.ArgumentTypeError(f"{text!r} is not NAME=VALUE")
-    return name, from_text(value)
+@contextmanager
+def needing(extra: str) -> Iterator[None]:
+    """Import, inside the block, the modules that use the extra's packages."""
+    try:
+        yield
+    except ImportError as error:
+        raise EverycallError(
+            f"This needs the `{extra}` extra ({error}). In a clone of everycall, run: pip install '.[{extra}]'. "
+            f"Or, with its git URL: pip install 'everycall[{extra}] @ git+URL'."
+        ) from None

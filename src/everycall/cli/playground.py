@@ -21,13 +21,13 @@ import uvicorn
 from starlette.requests import Request
 
 from everycall import ratings, settings
-from everycall.cli import listening, store_option
+from everycall.cli import serve
+from everycall.cli.options import add_store
 from everycall.errors import EverycallError
 from everycall.sql import QueryError, Session, query
 from everycall.store.location import is_server, locate
 from everycall.web import LoopbackGuard, create_app
 
-HOST = listening.LOOPBACK
 USUAL_PORT = 4747
 # A query travels in the address, so that it is a link.
 LARGEST_HEADERS = 1 << 20
@@ -35,10 +35,8 @@ LARGEST_HEADERS = 1 << 20
 
 def configure(parser: argparse.ArgumentParser) -> None:
     add = parser.add_argument
-    add(
-        "--port", type=listening.port, metavar="N", help=f"the port to listen on (default: {USUAL_PORT}, or a free one)"
-    )
-    store_option.add(parser)
+    add("--port", type=serve.port, metavar="N", help=f"the port to listen on (default: {USUAL_PORT}, or a free one)")
+    add_store(parser)
     add("--no-browser", action="store_true", help="only print the address")
 
 
@@ -71,13 +69,13 @@ def main(arguments: argparse.Namespace) -> int:
     signal.signal(signal.SIGTERM, lambda number, _: sys.exit(128 + number))
     port = USUAL_PORT if arguments.port is None else arguments.port
     with (
-        listening.listen(HOST, port, or_any=arguments.port is None) as listener,
+        serve.listen(serve.LOOPBACK, port, or_any=arguments.port is None) as listener,
         tempfile.TemporaryDirectory(prefix="everycall-playground-") as private,
     ):
         # The first query of a large store indexes it, which shows its progress here and would only stall a page.
         with suppress(QueryError):
             query("SELECT count(*) FROM runs", source=store)
-        address = f"http://{HOST}:{listener.getsockname()[1]}/{token}/"
+        address = f"http://{serve.LOOPBACK}:{listener.getsockname()[1]}/{token}/"
         print(f"The playground is at {address}", flush=True)
         if not arguments.no_browser:
             _open_browser(address, Path(private))

@@ -17,10 +17,10 @@ import sys
 import threading
 
 from everycall.cli import INTERRUPTED
-from everycall.cli.options import add_parameters, add_source, read_sql
-from everycall.cli.query_formats import FORMATS, Format, Plan
-from everycall.cli.query_schema import print_schema
+from everycall.cli.options import add_source
+from everycall.cli.query_formats import FORMATS, Format, Plan, print_schema
 from everycall.sql import QueryError, Session
+from everycall.sql.cells import from_text
 
 
 def configure(parser: argparse.ArgumentParser) -> None:
@@ -93,6 +93,30 @@ def _answer(sql: str, arguments: argparse.Namespace, output: Format) -> int:
         # The query's thread is still inside DuckDB, where a normal exit would abort it.
         os._exit(code)
     return code
+
+
+def add_parameters(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument(
+        "--param", action="append", default=[], type=_parameter, metavar="NAME=VALUE", help="JSON, or else text"
+    )
+
+
+def read_sql(given: str | None) -> str:
+    """The text of a SQL argument, which is stdin's if it is `-` or left out."""
+    if given is None and sys.stdin.isatty():
+        raise QueryError("invalid_sql", "No query was given.", 'Try: everycall query "SELECT * FROM runs"')
+    data = sys.stdin.buffer if given in (None, "-") else io.BytesIO(os.fsencode(given))
+    try:
+        return io.TextIOWrapper(data, encoding="utf-8-sig").read()
+    except UnicodeDecodeError:
+        raise QueryError("invalid_sql", "The query is not UTF-8 text.", "Save it as UTF-8.") from None
+
+
+def _parameter(text: str) -> tuple[str, object]:
+    name, equals, value = text.partition("=")
+    if not name or not equals:
+        raise argparse.ArgumentTypeError(f"{text!r} is not NAME=VALUE")
+    return name, from_text(value)
 
 
 def _row_count(text: str) -> int:

@@ -1,13 +1,16 @@
-"""Write a query's rows as they arrive, then its outcome."""
+"""Write a query's rows as they arrive, then its outcome. Or write the catalog, for `--schema`."""
 
 import csv
 import json
 import shutil
 import sys
+from typing import Any
 
-from everycall.cli.terminal import printable, width_of
+from everycall.catalog import RELATIONS, Relation
+from everycall.cli.terminal import crop, printable, width_of
 from everycall.sql.cells import Row, as_json, as_spreadsheet_text, as_text, is_number
 from everycall.sql.outcome import Outcome, summarize
+from everycall.sql.passes.relations import find_relation
 
 GAP = "  "
 NARROWEST_CUT = 40
@@ -111,10 +114,7 @@ class Table(Format):
         padded = []
         for text, width, numeric in zip(cells, self._widths, self._numeric, strict=True):
             if self._longest_cell and width_of(text) > self._longest_cell:
-                text = text[: self._longest_cell]
-                while width_of(text) >= self._longest_cell:
-                    text = text[:-1]
-                text += "…"
+                text = crop(text, self._longest_cell - 1) + "…"
                 self._cut = True
             padding = " " * (width - width_of(text))
             padded.append(padding + text if numeric else text + padding)
@@ -130,3 +130,38 @@ class Plan(Format):
 
 
 FORMATS: dict[str, type[Format]] = {"table": Table, "json": Json, "jsonl": JsonLines, "csv": Csv}
+
+
+def print_schema(table: str | None, internal: bool, format_name: str) -> None:
+    chosen = [find_relation(table.lower(), internal, [])] if table else RELATIONS.values()
+    tables = [_describe(relation) for relation in chosen if internal or not relation.internal]
+    if format_name == "json":
+        print(as_json({"version": "v1", "relations": tables}))
+    elif format_name == "jsonl":
+        print(*map(as_json, tables), sep="\n")
+    elif format_name == "csv":
+        rows = [(each["name"], each["grain"], *column.values()) for each in tables for column in each["columns"]]
+        Csv().write(["table", "grain", "column", "type", "nullable", "meaning"], rows)
+    else:
+        print(*map(_as_text, tables), sep="\n\n")
+
+
+def table_text(name: str) -> str:
+    """One public table, as `--schema --table` prints it."""
+    return _as_text(_describe(find_relation(name.strip().lower(), False, [])))
+
+
+def _describe(relation: Relation) -> dict[str, Any]:
+    fields = ("name", "type", "nullable", "meaning")
+    columns = [{name: getattr(column, name) for name in fields} for column in relation.columns if not column.hidden]
+    return {"name": relation.name, "aliases": list(relation.aliases), "grain": relation.grain, "columns": columns}
+
+
+def _as_text(table: dict[str, Any]) -> str:
+    columns = [
+        (each["name"], each["type"].lower() + "?" * each["nullable"], each["meaning"]) for each in table["columns"]
+    ]
+    name_width = max(len(name) for name, _, _ in columns)
+    type_width = max(len(type_name) for _, type_name, _ in columns)
+    lines = [f"  {name:{name_width}}  {type_name:{type_width}}  {meaning}" for name, type_name, meaning in columns]
+    return "\n".join([f"{', or '.join([table['name'], *table['aliases']])}: {table['grain']}", *lines])

@@ -8,10 +8,10 @@ examples:
 import argparse
 import sys
 
-from everycall.cli import look
-from everycall.cli.look import DIM, RED, Text, duration, number
+from everycall.cli import terminal
 from everycall.cli.options import add_source, positive
-from everycall.cli.run_report import SHORT_ID
+from everycall.cli.terminal import DIM, RED, Span, duration, number
+from everycall.reports import Reader, runs
 from everycall.spelling import counted, moment
 from everycall.sql import Session
 from everycall.sql.outcome import summarize
@@ -26,35 +26,29 @@ def configure(parser: argparse.ArgumentParser) -> None:
 
 
 def main(arguments: argparse.Namespace) -> int:
-    chosen = "FROM runs WHERE status IN ('failed', 'abandoned')" if arguments.failed else "FROM runs"
+    chosen = runs.RunFilter({"status": ["failed", "abandoned"]} if arguments.failed else {})
     with Session(arguments.source) as session:
-        result = session.query(f"""
-            SELECT run_id, started_at, status, duration_ns, total_calls, total_errors, entrypoint,
-                   coalesce(input_tokens, 0) + coalesce(output_tokens, 0) AS tokens, requests_without_usage,
-                   (SELECT count(*) {chosen}) AS listed
-            {chosen} ORDER BY started_at DESC, run_id LIMIT {arguments.n}""")
-    style = look.for_stdout()
-    cells: list[list[Text | str]] = [
+        listed = runs.newest(Reader(session), chosen, arguments.n, brief=True)
+    output = terminal.for_stdout()
+    cells: list[list[Span | str]] = [
         [
-            run["run_id"][: SHORT_ID if style.width else None],
-            Text(moment(run["started_at"]), DIM),
-            look.status(run["status"]),
+            run["run_id"][: terminal.SHORT_ID if output.width else None],
+            Span(moment(run["started_at"]), DIM),
+            terminal.status(run["status"]),
             duration(run["duration_ns"]),
             number(run["total_calls"]),
-            Text(number(run["total_errors"]), RED),
+            Span(number(run["total_errors"]), RED),
             number(run["tokens"]) + "+?" * bool(run["requests_without_usage"]),
             run["entrypoint"],
         ]
-        for run in result.rows
+        for run in listed.rows
     ]
-    if cells:
-        sys.stdout.write(style.draw(look.table(HEADINGS, cells)))
-        sys.stdout.flush()
+    print(output.draw(terminal.table(HEADINGS, cells)), end="", flush=True)
     if not cells:
         print("No run has failed." if arguments.failed else "The store holds no run yet.", file=sys.stderr)
-    elif older := result.rows[0]["listed"] - len(cells):
-        print(f"{counted(older, 'older run')} not shown; -n lists more.", file=sys.stderr)
-    if result.outcome["resultState"] != "complete":
-        print(summarize(result.outcome), file=sys.stderr)
+    elif listed.hidden:
+        print(f"{counted(listed.hidden, 'older run')} not shown; -n lists more.", file=sys.stderr)
+    if listed.outcome["resultState"] != "complete":
+        print(summarize(listed.outcome), file=sys.stderr)
         return 1
     return 0

@@ -10,18 +10,21 @@ examples:
 """
 
 import argparse
+import errno
+import socket
 from pathlib import Path
 
 from everycall import settings
-from everycall.cli import listening
-from everycall.cli.extras import needing
+from everycall.cli.options import needing
+from everycall.errors import EverycallError
 
+LOOPBACK = "127.0.0.1"
 USUAL_PORT = 4748
 
 
 def configure(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument("--host", default=listening.LOOPBACK, help="the address to listen on (default: %(default)s)")
-    parser.add_argument("--port", type=listening.port, default=USUAL_PORT, metavar="N", help="(default: %(default)s)")
+    parser.add_argument("--host", default=LOOPBACK, help="the address to listen on (default: %(default)s)")
+    parser.add_argument("--port", type=port, default=USUAL_PORT, metavar="N", help="(default: %(default)s)")
     add_data(parser)
 
 
@@ -41,8 +44,24 @@ def main(arguments: argparse.Namespace) -> int:
         from everycall.hosted.services import Services
 
     with (
-        listening.listen(arguments.host, arguments.port) as listener,
+        listen(arguments.host, arguments.port) as listener,
         Services(settings.load(), arguments.data) as services,
     ):
         serve(services, listener)
     return 0
+
+
+def port(text: str) -> int:
+    if not text.isdecimal() or int(text) > 65535:
+        raise argparse.ArgumentTypeError(f"{text!r} is not a port, which is a number up to 65535")
+    return int(text)
+
+
+def listen(host: str, number: int, *, or_any: bool = False) -> socket.socket:
+    try:
+        return socket.create_server((host, number), family=socket.AF_INET6 if ":" in host else socket.AF_INET)
+    except OSError as error:
+        if or_any and error.errno == errno.EADDRINUSE:
+            return listen(host, 0)
+        reason = "it is in use" if error.errno == errno.EADDRINUSE else error.strerror
+        raise EverycallError(f"Cannot listen on port {number}: {reason}. Choose another with --port.") from None

@@ -11,7 +11,7 @@ import signal
 import time
 
 from everycall import settings
-from everycall.cli import store_option
+from everycall.cli.options import add_store, opened_store
 from everycall.errors import EverycallError
 from everycall.spelling import counted, size
 from everycall.store import maintenance
@@ -22,7 +22,7 @@ BUSY_SECONDS = 300
 
 
 def configure(parser: argparse.ArgumentParser) -> None:
-    store_option.add(parser)
+    add_store(parser)
 
 
 def main(arguments: argparse.Namespace) -> int:
@@ -30,7 +30,7 @@ def main(arguments: argparse.Namespace) -> int:
     if chosen.upload_url is None:
         raise EverycallError("There is no server to upload to. Set EVERYCALL_UPLOAD_URL and EVERYCALL_TOKEN.")
     signal.signal(signal.SIGPIPE, signal.SIG_IGN)
-    with store_option.opened(arguments) as directory:
+    with opened_store(arguments) as directory:
         with maintenance.exclusive(directory) as work:
             work.recover()
         shipper = Shipper(directory, Client(chosen.upload_url, chosen.token))

@@ -5,18 +5,18 @@ The exit code is 0 if all is well and 1 if anything is damaged or missing.
 
 import argparse
 
-from everycall.cli import store_option
+from everycall.cli.options import add_store, opened_store
 from everycall.spelling import counted, size
 from everycall.store import snapshot
 from everycall.store.verification import verify
 
 
 def configure(parser: argparse.ArgumentParser) -> None:
-    store_option.add(parser)
+    add_store(parser)
 
 
 def main(arguments: argparse.Namespace) -> int:
-    with store_option.opened(arguments) as directory, snapshot.take(directory) as view:
+    with opened_store(arguments) as directory, snapshot.take(directory) as view:
         report = verify(view)
     for file, reason in report.damage:
         print(f"damaged: {file!a}: {reason}")

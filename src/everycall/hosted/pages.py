@@ -19,7 +19,7 @@ from everycall.hosted.services import OUTAGES, Refused, Services, unavailable
 from everycall.hosted.source import HostedSource
 from everycall.sql import Session
 from everycall.upload.messages import FeedbackRequest
-from everycall.web.visit import render
+from everycall.web.request import render
 
 COOKIE = "everycall"
 _LARGEST_FORM = 4 << 10

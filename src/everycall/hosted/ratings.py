@@ -1,14 +1,14 @@
 """Feedback that is posted to a server. It becomes a small upload, and so lasts and is erased like any other."""
 
-import tempfile
+import os
 from hashlib import sha256
 
 from everycall import ratings
-from everycall.evidence import layout, outbox
+from everycall.evidence import columns, sealed
+from everycall.evidence.facts import NO_REVISION
 from everycall.hosted import intake
 from everycall.hosted.services import Refused, Services
-from everycall.recorder.agents.feedback import write_now
-from everycall.settings import Settings
+from everycall.recorder.encoder import Encoder
 from everycall.upload.messages import Chunk, FeedbackRequest, Upload
 
 
@@ -19,9 +19,11 @@ def add(services: Services, project_id: int, request: FeedbackRequest) -> None:
     except ratings.FeedbackError as error:
         message, _, remedy = str(error).partition(". ")
         raise Refused(400, f"{message.rstrip('.')}.", remedy) from None
-    with tempfile.TemporaryDirectory(prefix="everycall-feedback-") as store:
-        write_now(rating, Settings(vars(services.settings) | {"store": store, "upload_url": "this server"}))
-        owed = outbox.listing(store)
-        written = {each.name: layout.read(outbox.path(store, each.name)) for each in owed}
-    chunks = [Chunk(name, sha256(data).hexdigest(), data) for name, data in written.items()]
-    intake.accept(services, project_id, Upload(owed[0].session, False, chunks))
+    session, at, encoder = os.urandom(8).hex(), rating.received_at, Encoder(services.settings)
+    fact = rating.fact(encoder, session, generation=0)
+    header = sealed.Header([session], at, at, at, sequence=0)
+    files = {"pack": sealed.encode_pack(header, content)} if (content := sealed.chunks(encoder.drain())) else {}
+    header.holds_feedback, header.revisions = True, [NO_REVISION]
+    files["segment"] = sealed.encode_segment(header, [columns.encode_facts({type(fact): [fact]})])
+    chunks = [Chunk(f"{session}.0.{kind}", sha256(data).hexdigest(), data) for kind, data in files.items()]
+    intake.accept(services, project_id, Upload(session, False, chunks))

@@ -13,7 +13,7 @@ class NoSuchRun(EverycallError):
 def find_run(session: Session, prefix: str | None) -> str:
     """The id of the only run that starts with `prefix`, or of the run that started last."""
     if prefix is None:
-        result = session.query("SELECT run_id FROM runs ORDER BY started_at DESC, run_id LIMIT 1")
+        result = session.query("SELECT run_id FROM runs ORDER BY started_at DESC, run_id DESC LIMIT 1")
         absent = "The store holds no run yet. Record one with `everycall run app.py`."
     elif re.fullmatch("[0-9a-f]{1,32}", start := prefix.strip().lower()):
         result = session.query(

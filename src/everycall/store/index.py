@@ -9,18 +9,17 @@ import fcntl
 import glob
 import os
 import shutil
-import sys
-import time
 import zlib
 from collections import defaultdict
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
-from contextlib import contextmanager, suppress
+from collections.abc import Iterable, Mapping, Sequence
+from contextlib import suppress
 
 import duckdb
 import msgspec
 
 from everycall.evidence import columns, layout
 from everycall.evidence.facts import TABLES, Fact
+from everycall.progress import Progress
 from everycall.store.columnar import StagedRows, column_types, literal
 from everycall.store.snapshot import Segment, Snapshot
 
@@ -32,7 +31,6 @@ PART_ROWS = 600_000
 PARTS_TO_MERGE = 4
 ROW_GROUP_ROWS = 32_768
 _MANIFEST = "manifest"
-_PROGRESS_AFTER_SECONDS = 1
 # Changes with the facts' declarations, so that another version's parts are never read.
 _SCHEMA = zlib.crc32(repr([(table.__name__, column_types(table)) for table in TABLES]).encode())
 
@@ -188,9 +186,9 @@ class Index:
     def _build(self, connection: duckdb.DuckDBPyConnection, segments: list[Segment]) -> None:
         staged: dict[type[Fact], StagedRows] = {}
         names: list[str] = []
-        with _progress(len(segments)) as show:
+        with Progress("Indexing new evidence") as progress:
             for done, segment in enumerate(segments, 1):
-                show(done)
+                progress.share = done / len(segments)
                 found = segment.read()
                 # A damaged segment stays loose, so that every reader meets its damage.
                 if not segment.damaged:
@@ -261,22 +259,3 @@ def _checksum(path: str) -> int:
         while block := file.read(1 << 18):
             checksum = zlib.crc32(block, checksum)
     return checksum
-
-
-@contextmanager
-def _progress(total: int) -> Iterator[Callable[[int], None]]:
-    """One line at a terminal, once the work has taken long enough to be noticed."""
-    due = time.monotonic() + _PROGRESS_AFTER_SECONDS
-    shown = False
-
-    def show(done: int) -> None:
-        nonlocal due, shown
-        if time.monotonic() >= due and sys.stderr and sys.stderr.isatty():
-            print(f"\rIndexing new evidence: {done:,} of {total:,} files", end="", file=sys.stderr, flush=True)
-            due, shown = time.monotonic() + 0.1, True
-
-    try:
-        yield show
-    finally:
-        if shown:
-            print("\r\x1b[K", end="", file=sys.stderr, flush=True)

@@ -1,6 +1,5 @@
-"""The playground: server-rendered pages over the SQL layer."""
+"""The playground: server-rendered pages over the reports."""
 
-from everycall.web.app import create_app
-from everycall.web.guard import LoopbackGuard
+from everycall.web.app import LoopbackGuard, create_app
 
 __all__ = ["LoopbackGuard", "create_app"]

@@ -1,36 +1,40 @@
-"""The playground as an ASGI application, with no opinion on who may use it."""
+"""The playground as an ASGI application, and the guard that keeps it to the user who started it."""
 
+import secrets
 from collections.abc import Awaitable, Callable
 from contextlib import AbstractContextManager
 from pathlib import Path
 
 from starlette.applications import Starlette
 from starlette.concurrency import run_in_threadpool
+from starlette.datastructures import Headers
 from starlette.exceptions import HTTPException
 from starlette.requests import Request
-from starlette.responses import Response
+from starlette.responses import PlainTextResponse, Response
 from starlette.routing import Mount, Route
 from starlette.staticfiles import StaticFiles
+from starlette.types import ASGIApp, Receive, Scope, Send
 
 from everycall.errors import EverycallError
 from everycall.sql import Session
-from everycall.web.pages import call, console, dump, overview, rate, revisions, run, runs, value
-from everycall.web.visit import PostFeedback, Visit, problem_page
+from everycall.web.pages import call, console, run, runs
+from everycall.web.request import PageRequest, PostFeedback, problem_page
 
 type OpenSession = Callable[[Request], AbstractContextManager[Session]]
-type Page = Callable[[Visit], Response]
+type Page = Callable[[PageRequest], Response]
 
+LOOPBACK_NAMES = ("127.0.0.1", "localhost", "[::1]")
 LARGEST_FORM = 256 << 10
 PAGES: dict[str, Page] = {
-    "/": overview.page,
-    "/runs": runs.page,
+    "/": runs.overview_page,
+    "/runs": runs.listing,
     "/runs/{run}": run.page,
     "/runs/{run}/calls/{call}": call.page,
-    "/runs/{run}/dumps/{dump}": dump.page,
-    "/runs/{run}/values/{column}/{row}": value.page,
-    "/runs/{run}/images/{column}/{row}": value.image,
+    "/runs/{run}/dumps/{dump}": run.dump_page,
+    "/runs/{run}/values/{column}/{row}": call.value_page,
+    "/runs/{run}/images/{column}/{row}": call.image,
     "/calls": call.listing,
-    "/revisions": revisions.page,
+    "/revisions": runs.revisions_page,
     "/sql": console.page,
     "/sql.csv": console.download,
 }
@@ -53,7 +57,7 @@ def create_app(
     def endpoint(page: Page) -> Callable[[Request], Awaitable[Response]]:
         def answer(request: Request, form: bytes) -> Response:
             with open_session(request) as session:
-                return page(Visit(request, session, form, post_feedback, project))
+                return page(PageRequest(request, session, form, post_feedback, project))
 
         async def receive(request: Request) -> Response:
             return await run_in_threadpool(answer, request, await _read_form(request))
@@ -62,7 +66,7 @@ def create_app(
 
     routes = [
         *(Route(path, endpoint(page)) for path, page in PAGES.items()),
-        Route("/runs/{run}/feedback", endpoint(rate.post), methods=["POST"]),
+        Route("/runs/{run}/feedback", endpoint(run.rate), methods=["POST"]),
         Mount("/static", StaticFiles(directory=Path(__file__).with_name("static"))),
     ]
     return Starlette(routes=routes, exception_handlers={HTTPException: problem_page, EverycallError: problem_page})
@@ -75,3 +79,36 @@ async def _read_form(request: Request) -> bytes:
         if len(form) > LARGEST_FORM:
             raise HTTPException(413, f"The form is over {LARGEST_FORM >> 10} KiB. Go back and shorten the comment.")
     return bytes(form)
+
+
+class LoopbackGuard:
+    """Serves `app` under the secret prefix `/<token>`, and only to requests that name loopback and come from itself.
+
+    The token is in the path because a cookie would go to every port of the host, and so to other users' servers.
+    """
+
+    def __init__(self, app: ASGIApp, token: str) -> None:
+        self._app = app
+        self._token = token
+
+    async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
+        if scope["type"] == "lifespan":
+            await self._app(scope, receive, send)
+        elif refusal := self._refusal(scope):
+            await PlainTextResponse(refusal, 403)(scope, receive, send)
+        else:
+            await self._app({**scope, "root_path": f"/{self._token}"}, receive, send)
+
+    def _refusal(self, scope: Scope) -> str | None:
+        headers = Headers(scope=scope)
+        host = headers.get("host", "")
+        # Any port will do, so that a forwarded one works.
+        name, _, port = host.rpartition(":")
+        if (name if port.isdecimal() else host) not in LOOPBACK_NAMES:
+            return "The playground answers only at 127.0.0.1 and localhost."
+        if headers.get("origin", f"http://{host}") != f"http://{host}":
+            return "The playground answers only its own pages."
+        given = scope["path"].removeprefix("/").partition("/")[0]
+        if not secrets.compare_digest(given.encode(), self._token.encode()):
+            return "Open the whole address that `everycall playground` printed. It changes with each start."
+        return None

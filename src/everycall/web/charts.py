@@ -1,38 +1,18 @@
-"""Lay out the overview's charts. Positions are percentages, so a chart fits any width."""
+"""Lay out charts, flame graphs and lanes of calls. Positions are percentages, so that they fit any width."""
 
 import math
 from collections.abc import Callable, Mapping, Sequence
-from datetime import UTC, datetime
+from datetime import datetime
 from typing import NamedTuple
 
-from everycall.web.visit import Row
+from everycall.reports import Row
+from everycall.reports.overview import DAY, Buckets
+from everycall.reports.tree import Line
 
-MOST_BUCKETS = 60
-FEWEST_BUCKETS = 12
-HOUR, DAY = 3600, 86_400
-BUCKET_SECONDS = (1, 5, 15, 60, 300, 900, 1800, HOUR, 3 * HOUR, 6 * HOUR, 12 * HOUR, DAY, 7 * DAY)
-
-
-class Buckets(NamedTuple):
-    """Equal stretches of time, numbered from the Unix epoch."""
-
-    seconds: int
-    numbers: range
-
-    @classmethod
-    def covering(cls, first: datetime, last: datetime) -> "Buckets":
-        span = (last - first).total_seconds()
-        widest = math.ceil(span / MOST_BUCKETS / DAY) * DAY
-        seconds = next((each for each in BUCKET_SECONDS if span <= each * MOST_BUCKETS), widest)
-        low, high = (int(at.timestamp() // seconds) for at in (first, last))
-        return cls(seconds, range(min(low, high + 1 - FEWEST_BUCKETS), high + 1))
-
-    def start(self, number: int) -> datetime:
-        return datetime.fromtimestamp(number * self.seconds, UTC)
-
-    def label(self, number: int) -> str:
-        layout = "%H:%M:%S" if self.seconds < 60 else "%H:%M" if self.seconds < 900 else "%b %d %H:%M"
-        return self.start(number).strftime("%b %d" if self.seconds >= DAY else layout)
+FLAME_LEVELS = 24
+NARROWEST_BOX = 0.1
+NARROWEST_BAR = 0.25
+DEEPEST_LEVEL = 30
 
 
 class Column(NamedTuple):
@@ -62,11 +42,11 @@ def chart(
         amounts = drawn.get(number, [None] * len(series))
         told = ", ".join(f"{name} {spell(amount)}" for name, amount in zip(series.values(), amounts, strict=True))
         heights = [None if amount is None else round(100 * amount / top, 2) for amount in amounts]
-        title = f"{buckets.label(number)}: {told}" if number in drawn else ""
+        title = f"{_label(buckets, number)}: {told}" if number in drawn else ""
         columns.append(Column(buckets.start(number), buckets.start(number + 1), title, heights))
     ticks = (buckets.numbers.start, buckets.numbers[len(buckets.numbers) // 2], buckets.numbers.stop)
     levels = [spell(top), spell(top / 2), spell(0)] if any(peaks) else ["", "", spell(0)]
-    return Chart(list(series.values()), columns, levels, [buckets.label(tick) for tick in ticks])
+    return Chart(list(series.values()), columns, levels, [_label(buckets, tick) for tick in ticks])
 
 
 def _round_up(amount: float) -> float:
@@ -74,3 +54,73 @@ def _round_up(amount: float) -> float:
         return 1
     power = 10.0 ** math.floor(math.log10(amount))
     return next(step * power for step in (1, 2, 4, 6, 8, 10, 20) if step * power >= amount)
+
+
+def _label(buckets: Buckets, number: int) -> str:
+    layout = "%H:%M:%S" if buckets.seconds < 60 else "%H:%M" if buckets.seconds < 900 else "%b %d %H:%M"
+    return buckets.start(number).strftime("%b %d" if buckets.seconds >= DAY else layout)
+
+
+class Box(NamedTuple):
+    kind: str
+    line: Line
+    level: int
+    start: float
+    width: float
+
+
+def flame(lines: Sequence[Line], whole: int) -> list[Box]:
+    """Under each context come its children, and then its own time. `whole` is the weight that fills the width."""
+    boxes, scale = [], 100 / (whole or 1)
+    for line in lines:
+        row, start = line.context.row, line.weight_before * scale
+        end = min(start + line.context.weight * scale, 100)
+        kind = "rest" if line.skip is not None else "failed" if row["errors"] else row["edge_kind"]
+        boxes.append(Box(kind, line, line.depth, start, end - start))
+        if line.skip is None:
+            own, waited = max(row["self_ns"], 0) * scale, row["await_ns"] * scale
+            boxes.append(Box("self", line, line.depth + 1, end - waited - own, own))
+            boxes.append(Box("await", line, line.depth + 1, end - waited, waited))
+    return [box for box in boxes if box.width >= NARROWEST_BOX and box.level < FLAME_LEVELS]
+
+
+class Axis(NamedTuple):
+    start: datetime
+    end: datetime
+
+    @property
+    def length_ns(self) -> float:
+        return self.since_start_ns(self.end)
+
+    def since_start_ns(self, at: datetime) -> float:
+        return (at - self.start).total_seconds() * 1e9
+
+    def place(self, at: datetime | None) -> float:
+        """The percentage at which `at` falls. What has not happened yet is at the end."""
+        share = self.since_start_ns(at or self.end) / (self.length_ns or 1)
+        return round(100 * min(max(share, 0), 1), 3)
+
+    def stretch(self, start: datetime, end: datetime | None) -> tuple[float, float]:
+        left = min(self.place(start), 100 - NARROWEST_BAR)
+        return left, round(max(self.place(end) - left, NARROWEST_BAR), 3)
+
+
+class Bar(NamedTuple):
+    row: Row
+    level: int
+    start: float
+    width: float
+
+
+def lanes(calls: Sequence[Row], axis: Axis) -> list[list[Bar]]:
+    """`calls` have `thread_id`, `started_at` and `ended_at`. A call sits one level below those that it is inside."""
+    by_thread: dict[str, list[Bar]] = {}
+    open_until: dict[str, list[datetime]] = {}
+    for call in sorted(calls, key=lambda call: (call["started_at"], axis.end - (call["ended_at"] or axis.end))):
+        ends = open_until.setdefault(call["thread_id"], [])
+        while ends and ends[-1] <= call["started_at"]:
+            ends.pop()
+        bar = Bar(call, min(len(ends), DEEPEST_LEVEL), *axis.stretch(call["started_at"], call["ended_at"]))
+        by_thread.setdefault(call["thread_id"], []).append(bar)
+        ends.append(call["ended_at"] or axis.end)
+    return list(by_thread.values())

@@ -11,7 +11,7 @@ from typing import NamedTuple
 
 from everycall.recorder.identity.definitions import Definitions
 from everycall.recorder.identity.project_code import Source
-from everycall.web.visit import Row
+from everycall.reports import Row
 
 LINES_AROUND = 7
 LARGEST_FILE = 4 << 20

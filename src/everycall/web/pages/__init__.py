@@ -1,1 +1,1 @@
-"""One module for each page. A page is a function from a `Visit` to a response."""
+"""A page is a function from a `PageRequest` to a response."""

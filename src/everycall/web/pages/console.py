@@ -12,8 +12,9 @@ from typing import IO
 from starlette.responses import Response, StreamingResponse
 
 from everycall.catalog import GROUPS
+from everycall.reports.runs import issues
 from everycall.sql.cells import as_spreadsheet_text, from_text
-from everycall.web.visit import HEADERS, QUERY_SECONDS, Visit
+from everycall.web.request import HEADERS, QUERY_SECONDS, PageRequest
 
 SHOWN_ROWS = 500
 DOWNLOAD_ROWS = 1_000_000
@@ -22,24 +23,24 @@ FIRST_QUERY = "SELECT run_id, started_at, entrypoint, status\nFROM runs\nORDER B
 PARAMETER = re.compile(r"""'[^']*'|"[^"]*"|--[^\n]*|/\*.*?(?:\*/|\Z)|::|:([A-Za-z_]\w*)""", re.DOTALL)
 
 
-def page(visit: Visit) -> Response:
-    sql, typed = visit.text("sql"), _typed_parameters(visit)
+def page(request: PageRequest) -> Response:
+    sql, typed = request.text("sql"), _typed_parameters(request)
     ready = sql and all(typed.values())
-    return visit.render(
+    return request.render(
         "console.html",
         sql=sql or FIRST_QUERY,
         typed=typed,
-        result=visit.panel(sql, _parse(typed), SHOWN_ROWS) if ready else None,
+        result=request.reader.ask(sql, _parse(typed), SHOWN_ROWS) if ready else None,
         groups=GROUPS,
         recipes=recipes(),
-        issues=visit.issues(),
+        issues=issues(request.reader),
     )
 
 
-def download(visit: Visit) -> Response:
+def download(request: PageRequest) -> Response:
     """The whole answer is written before any is sent, so that a query which fails midway never looks like a file."""
-    params = _parse(_typed_parameters(visit))
-    answer = visit.session.stream(visit.text("sql"), params, max_rows=DOWNLOAD_ROWS, max_wall=QUERY_SECONDS)
+    params = _parse(_typed_parameters(request))
+    answer = request.reader.session.stream(request.text("sql"), params, max_rows=DOWNLOAD_ROWS, max_wall=QUERY_SECONDS)
     # The signature makes spreadsheets read it as UTF-8.
     file = io.TextIOWrapper(tempfile.TemporaryFile(), "utf-8-sig", "backslashreplace", "")  # noqa: SIM115
     writer = csv.writer(file, quoting=csv.QUOTE_NOTNULL)
@@ -66,8 +67,8 @@ def recipes() -> dict[str, list[tuple[str, str]]]:
     return found
 
 
-def _typed_parameters(visit: Visit) -> dict[str, str]:
-    return {name: visit.text(f":{name}") for name in PARAMETER.findall(visit.text("sql")) if name}
+def _typed_parameters(request: PageRequest) -> dict[str, str]:
+    return {name: request.text(f":{name}") for name in PARAMETER.findall(request.text("sql")) if name}
 
 
 def _parse(typed: dict[str, str]) -> dict[str, object]:

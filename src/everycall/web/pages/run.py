@@ -1,180 +1,105 @@
-"""One run: what failed it, then one of several views."""
+"""One run: what failed it, then one of several views. Also its tape dumps, and the rating that its page posts."""
 
 from collections.abc import Callable
 from datetime import timedelta
+from urllib.parse import parse_qsl
 
 from starlette.exceptions import HTTPException
-from starlette.responses import Response
+from starlette.responses import RedirectResponse, Response
 
-from everycall.web import contexts, values
-from everycall.web.lanes import Axis, lanes
-from everycall.web.visit import Panel, Row, Visit
+from everycall.reports import NotFound, Row, calls, tree
+from everycall.reports.run import RunReport
+from everycall.web import values
+from everycall.web.charts import FLAME_LEVELS, Axis, flame, lanes
+from everycall.web.request import PageRequest
 
-TIMELINE_CALLS = 300
-LIST_ROWS = 50
-RUN = """
-SELECT run_id, parent_run_id, process_id, kind, entrypoint, revision_id, status, error_type, http_status, started_at,
-       duration_ns, total_calls, total_errors, total_cancelled, calls_retained, threads_total, dumps_suppressed,
-       llm_calls, retries, tool_calls, input_tokens, output_tokens, requests_without_usage, outcome, tenant, subject,
-       feature, request_id, conversation_id, service, labels, structure_state, value_state, evidence_state
-FROM runs
-WHERE run_id = :run"""
-# Each error with the calls that it ended. The one that failed the run comes first.
-ERRORS = """
-WITH ended AS (
-    SELECT error_id, count(*) AS calls,
-           bool_or(list_has_any(retention_reasons, ['root', 'promotion'])) AS escaped,
-           list_slice(list(struct_pack(call_id := call_id, fqn := fqn) ORDER BY started_at DESC, ended_at),
-                      1, 12) AS frames
-    FROM retained_calls
-    WHERE run_id = :run AND error_id IS NOT NULL
-    GROUP BY error_id)
-SELECT error_type, value['message'] AS message, escaped, throw_site_file, throw_site_line, frames, calls,
-       count(*) OVER () AS listed
-FROM ended JOIN errors USING (error_id)
-ORDER BY escaped DESC, thrown_at DESC
-LIMIT {limit}"""
-CONTEXTS = """
-SELECT node_id, parent_node_id, fqn, edge_kind, calls_started AS calls, calls_errored AS errors,
-       calls_selected AS kept, inclusive_ns, self_ns, await_ns,
-       recursion_folded OR overflow_reason IS NOT NULL AS merged, source_path || ':' || source_line AS called_at
-FROM calling_contexts LEFT JOIN call_sites USING (revision_id, call_site_id)
-WHERE run_id = :run
-ORDER BY depth, node_id"""
-ROOT_VALUES = "SELECT input, output FROM runs WHERE run_id = :run"
-FEEDBACK = f"""
-SELECT name, rating, comment, received_at, count(*) OVER () AS listed
-FROM feedback
-WHERE run_id = :run
-ORDER BY received_at DESC
-LIMIT {LIST_ROWS}"""
-TIMELINE = f"""
-SELECT call_id, fqn, thread_id, name AS thread, status, started_at, ended_at, duration_ns, retention_reasons,
-       count(*) OVER () AS listed
-FROM retained_calls
-LEFT JOIN (SELECT thread_id, name FROM retained_threads WHERE run_id = :run) AS named USING (thread_id)
-WHERE run_id = :run
-ORDER BY started_at, call_id
-LIMIT {TIMELINE_CALLS} OFFSET :skip"""
-DUMPS = f"""
-SELECT dump_id, trigger, ended_at, event_count, evidence_state, count(*) OVER () AS listed
-FROM tape_dumps
-WHERE run_id = :run
-ORDER BY ended_at DESC
-LIMIT {LIST_ROWS}"""
-USAGE = """
-SELECT provider, model, sum(llm_calls) AS requests, sum(retries) AS retries, sum(provider_errors) AS failed,
-       sum(input_tokens) AS input_tokens, sum(cached_input_tokens) AS cached_input_tokens,
-       sum(output_tokens) AS output_tokens, sum(cost_usd) AS cost_usd, sum(unpriced_requests) AS unpriced_requests
-FROM llm_cost
-WHERE run_id = :run
-GROUP BY provider, model
-ORDER BY requests DESC"""
-REQUESTS = f"""
-SELECT model_request_id, call_id, step, attempt, agent, provider, model, status, http_status, finish_reason,
-       duration_ns, first_token_ns, input_tokens, cached_input_tokens, output_tokens, count(*) OVER () AS listed
-FROM model_requests
-WHERE {{where}}
-ORDER BY started_at, step, attempt
-LIMIT {LIST_ROWS} OFFSET :skip"""
-TOOLS = f"""
-SELECT name, call_id, status, error_type, duration_ns, args, result, count(*) OVER () AS listed
-FROM tool_calls
-WHERE run_id = :run
-ORDER BY started_at
-LIMIT {LIST_ROWS}"""
-RELATED = f"""
-SELECT run_id, entrypoint, status, error_type, started_at, duration_ns,
-       CASE WHEN parent_run_id = :run THEN 'started by this run' ELSE 'started this run' END AS relation,
-       count(*) OVER () AS listed
-FROM runs
-WHERE parent_run_id = :run OR run_id = :parent
-ORDER BY started_at
-LIMIT {LIST_ROWS}"""
-CONVERSATION = f"""
-SELECT run_id, entrypoint, status, started_at, outcome, input, output, count(*) OVER () AS listed
-FROM runs
-WHERE conversation_id = :conversation AND tenant IS NOT DISTINCT FROM :tenant
-ORDER BY abs(epoch(started_at) - epoch(:started_at))
-LIMIT {LIST_ROWS}"""
+SHOWN_CONTEXTS = 200
+RATINGS = {"good": 1.0, "bad": -1.0}
 
 
-def find(visit: Visit) -> Panel:
-    """The run that the address names."""
-    missing = "The store holds no such run. It may have expired or been erased."
-    return visit.needed(RUN, {"run": visit.path["run"]}, missing)
+def page(request: PageRequest) -> Response:
+    run, view, skip = request.run(), request.choice("view", VIEWS, "tree"), request.number("skip")
+    errors = run.errors() if view == "errors" else run.failure()
+    shared = {"heading": run.heading, "view": view, "skip": skip, "errors": errors, "feedback": run.feedback()}
+    return request.render(f"run_{view}.html", run, **shared, **VIEWS[view](request, run, skip))
 
 
-def page(visit: Visit) -> Response:
-    heading = find(visit)
-    run = heading.rows[0]
-    view = visit.choice("view", VIEWS, "tree")
-    limit = LIST_ROWS if view == "errors" else int(run["status"] == "failed" and run["total_errors"] > 0)
-    return visit.render(
-        f"run_{view}.html",
-        heading=heading,
-        run=run,
-        view=view,
-        errors=visit.panel(ERRORS.format(limit=limit), heading.params) if limit else None,
-        feedback=visit.panel(FEEDBACK, heading.params),
-        issues=visit.issues_of_run(run),
-        **VIEWS[view](visit, run, {"run": run["run_id"], "skip": visit.number("skip")}),
-    )
-
-
-def _tree(visit: Visit, run: Row, params: Row) -> Row:
-    panel = visit.needed(CONTEXTS, params)
-    linked = contexts.link(panel.rows)
-    if (focus := linked.get(visit.text("node"))) is None:
-        raise HTTPException(404, "This run has no such calling context.")
-    lines = contexts.lines(focus, params["skip"])
+def _tree(request: PageRequest, run: RunReport, skip: int) -> Row:
+    contexts = run.contexts()
+    if (focus := tree.link(contexts.rows).get(request.text("node"))) is None:
+        raise NotFound("This run has no such calling context.")
+    lines = tree.prune(focus, SHOWN_CONTEXTS, paged=True, skip=skip)
+    whole = focus.weight - sum(child.weight for child in focus.children[:skip])
     return {
-        "contexts": panel,
-        "above": contexts.ancestors(focus),
+        "contexts": contexts,
+        "above": focus.ancestors(),
         "lines": lines,
-        "boxes": contexts.flame(lines),
-        "flame_levels": contexts.FLAME_LEVELS,
+        "whole": whole,
+        "boxes": flame(lines, whole),
+        "flame_levels": FLAME_LEVELS,
     }
 
 
-def _values(visit: Visit, run: Row, params: Row) -> Row:
-    panel = visit.needed(ROOT_VALUES, params)
-    return {"root": panel, "trees": {name: values.tree(value) for name, value in panel.rows[0].items()}}
+def _values(request: PageRequest, run: RunReport, skip: int) -> Row:
+    root = run.root_values()
+    return {"root": root, "trees": {name: values.tree(value) for name, value in root.rows[0].items()}}
 
 
-def _timeline(visit: Visit, run: Row, params: Row) -> Row:
-    calls = visit.panel(TIMELINE, params)
-    ended = run["started_at"] + timedelta(microseconds=run["duration_ns"] / 1000)
-    axis = Axis(run["started_at"], max([ended, *(row["ended_at"] or row["started_at"] for row in calls.rows)]))
-    return {
-        "calls": calls,
-        "skip": params["skip"],
-        "axis": axis,
-        "lanes": lanes(calls.rows, axis),
-        "dumps": visit.panel(DUMPS, params),
-    }
+def _timeline(request: PageRequest, run: RunReport, skip: int) -> Row:
+    kept, started = run.timeline(skip), run.row["started_at"]
+    ended = started + timedelta(microseconds=run.row["duration_ns"] / 1000)
+    axis = Axis(started, max([ended, *(row["ended_at"] or row["started_at"] for row in kept.rows)]))
+    return {"calls": kept, "axis": axis, "lanes": lanes(kept.rows, axis), "dumps": run.dumps()}
 
 
-def _models(visit: Visit, run: Row, params: Row) -> Row:
-    return {
-        "usage": visit.panel(USAGE, params),
-        "requests": visit.panel(REQUESTS.format(where="run_id = :run"), params),
-        "skip": params["skip"],
-        "tools": visit.panel(TOOLS, params) if run["tool_calls"] else None,
-    }
+def _models(request: PageRequest, run: RunReport, skip: int) -> Row:
+    return {"usage": run.usage(priced=True), "requests": run.requests(skip), "tools": run.tools(results=True)}
 
 
-def _related(visit: Visit, run: Row, params: Row) -> Row:
-    params = {**run, **params, "parent": run["parent_run_id"], "conversation": run["conversation_id"]}
-    conversation = visit.panel(CONVERSATION, params) if run["conversation_id"] else None
-    return {"related": visit.panel(RELATED, params), "conversation": conversation}
-
-
-VIEWS: dict[str, Callable[[Visit, Row, Row], Row]] = {
+VIEWS: dict[str, Callable[[PageRequest, RunReport, int], Row]] = {
     "tree": _tree,
     "values": _values,
     "timeline": _timeline,
     "models": _models,
-    "errors": lambda visit, run, params: {},
-    "related": _related,
+    "errors": lambda request, run, skip: {},
+    "related": lambda request, run, skip: {"related": run.related(), "conversation": run.conversation()},
 }
+
+
+def dump_page(request: PageRequest) -> Response:
+    run, skip = request.run(), request.number("skip")
+    heading, taped = calls.dump(run, request.path["dump"], skip)
+    dump = heading.rows[0]
+    ended = [row for row in taped.rows if row["ended_at"]]
+    axis = Axis(dump["started_at"], dump["ended_at"])
+    if taped.hidden and ended:
+        # Only in this stretch is every call drawn.
+        axis = Axis(min(row["ended_at"] for row in ended), max(row["ended_at"] for row in ended))
+    elif not request.text("whole"):
+        axis = Axis(min(max(axis.start, run.row["started_at"]), axis.end), axis.end)
+    in_view = [row for row in taped.rows if (row["ended_at"] or axis.end) >= axis.start]
+    trigger_ends = (row["ended_at"] for row in ended if row["call_id"] == dump["trigger_call_id"])
+    return request.render(
+        "dump.html",
+        run,
+        heading=heading,
+        dump=dump,
+        calls=taped,
+        earlier=len(taped.rows) - len(in_view),
+        skip=skip,
+        axis=axis,
+        triggered_at=next(trigger_ends, dump["ended_at"]),
+        lanes=lanes(in_view, axis),
+    )
+
+
+def rate(request: PageRequest) -> Response:
+    if request.post_feedback is None:
+        raise HTTPException(403, "Runs cannot be rated here.")
+    form = dict(parse_qsl(request.form.decode(errors="replace")))
+    if (rating := RATINGS.get(form.get("rating", ""))) is None:
+        raise HTTPException(400, "`rating` must be good or bad.")
+    run_id = request.run().id
+    request.post_feedback(request.http, run_id, rating, form.get("comment", "").strip() or None)
+    view = form.get("view")
+    return RedirectResponse(request.url("runs", run_id, view=view if view in VIEWS else None) + "#feedback", 303)

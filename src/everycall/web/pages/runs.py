@@ -1,47 +1,86 @@
-"""The list of runs, with its filters and its search."""
+"""The pages about many runs: the overview, the list with its search, and two revisions side by side."""
+
+from datetime import UTC, datetime
 
 from starlette.responses import Response
 
-from everycall.web import period, selection
-from everycall.web.search import search
-from everycall.web.selection import LISTING, PAGE_ROWS, Cursor
-from everycall.web.visit import Visit
+from everycall.reports import PAGE_ROWS, overview, revisions, runs
+from everycall.reports.runs import Cursor, RunFilter
+from everycall.reports.search import search
+from everycall.web import filters
+from everycall.web.charts import chart
+from everycall.web.request import RANGES, PageRequest
 
-SUGGESTIONS = """
-SELECT list_slice(list(DISTINCT entrypoint), 1, 200) AS entrypoint,
-       list_slice(list(DISTINCT revision_id), 1, 200) AS revision,
-       list_slice(list(DISTINCT tenant), 1, 200) AS tenant, list_slice(list(DISTINCT feature), 1, 200) AS feature
-FROM (SELECT entrypoint, revision_id, tenant, feature FROM runs ORDER BY started_at DESC LIMIT 5000) AS newest"""
+COMPARED_ROWS = 200
 
 
-def page(visit: Visit) -> Response:
-    within = period.asked(visit)
-    chosen, cursor = selection.asked(visit, within)
+def overview_page(request: PageRequest) -> Response:
+    extent = overview.extent(request.reader)
+    if extent["first"] is None:
+        return _empty(request)
+    idle = datetime.now(UTC) - extent["last"]
+    period_name, period = request.period(next((name for name in ("24h", "7d", "30d") if idle < RANGES[name]), "all"))
+    buckets, activity, cost, functions = overview.overview(request.reader, extent, period)
+    tokens = {"input_tokens": "input", "output_tokens": "output"}
+    return request.render(
+        "overview.html",
+        period_name=period_name,
+        activity=activity,
+        cost=cost,
+        functions=functions,
+        top=overview.TOP,
+        charts={
+            "runs": chart(activity.rows, buckets, {"others": "not failed", "failed": "failed"}, filters.compact, True),
+            "failures": chart(activity.rows, buckets, {"failure_rate": "failed"}, filters.percent, False),
+            "latency": chart(activity.rows, buckets, {"p50": "p50", "p95": "p95"}, filters.duration, False),
+            "tokens": chart(activity.rows, buckets, tokens, filters.compact, True),
+            "cost": chart(cost.rows, buckets, {"cost_usd": "list price"}, filters.dollars, True),
+        },
+        issues=runs.issues_within(request.reader, period),
+    )
+
+
+def listing(request: PageRequest) -> Response:
+    reader = request.reader
+    period_name, period = request.period()
+    request.choice("status", runs.STATUSES)
+    fields = {name: text for name in runs.FIELDS if (text := request.http.query_params.get(name))}
+    cursor = Cursor(before, request.text("before_run")) if (before := request.instant("before")) else None
+    chosen = RunFilter(fields, period, request.choice("rating", runs.RATINGS), cursor)
     # The page's own script asks again for the results alone.
-    results_only = "x-results-only" in visit.request.headers
-    suggestions = [] if results_only else visit.needed(SUGGESTIONS).rows
-    if suggestions and not suggestions[0]["entrypoint"]:
-        return visit.render("empty.html", issues=visit.issues())
-    found = search(visit, chosen, cursor, text) if (text := visit.text("q")) else None
+    suggestions = {} if "x-results-only" in request.http.headers else runs.known_values(reader).rows[0]
+    if suggestions and not suggestions["entrypoint"]:
+        return _empty(request)
+    found = search(reader, chosen, text, request.number("stretch")) if (text := request.text("q")) else None
     if found:
-        rest, sql = found.rest, LISTING.format(where="run_id IN :found", limit=PAGE_ROWS)
-        listing = visit.needed(sql, {"found": list(found.matches)}) if found.matches else found.panel
+        matching, rest = RunFilter({"run": list(found.matches)}), found.rest
+        listed = runs.newest(reader, matching, PAGE_ROWS) if found.matches else found.report
     else:
-        where, params = chosen.where(cursor)
-        listing = visit.needed(LISTING.format(where=where, limit=PAGE_ROWS + 1), params)
-        last = listing.rows[PAGE_ROWS - 1] if len(listing.rows) > PAGE_ROWS else None
+        listed = runs.newest(reader, chosen, PAGE_ROWS + 1)
+        last = listed.rows[PAGE_ROWS - 1] if len(listed.rows) > PAGE_ROWS else None
         rest = Cursor(last["started_at"], last["run_id"]) if last else None
-    return visit.render(
+    return request.render(
         "runs.html",
-        period=within,
-        ranges=period.NAMES,
-        statuses=selection.STATUSES,
-        ratings=selection.RATINGS,
-        suggestions=suggestions[0] if suggestions else {},
-        listing=listing,
-        rows=listing.rows[:PAGE_ROWS],
+        period_name=period_name,
+        period=period,
+        statuses=runs.STATUSES,
+        ratings=runs.RATINGS,
+        suggestions=suggestions,
+        listing=listed,
+        rows=listed.rows[:PAGE_ROWS],
         found=found,
         cursor=cursor,
         rest=rest,
-        issues=visit.issues(within.issues_condition(), within.params),
+        issues=runs.issues_within(reader, period),
     )
+
+
+def revisions_page(request: PageRequest) -> Response:
+    all_runs = bool(request.choice("runs", ["all"]))
+    if not (compared := revisions.compare(request.reader, request.text("a"), request.text("b"), all_runs=all_runs)):
+        return _empty(request)
+    return request.render("revisions.html", **compared._asdict(), skip=request.number("skip"), shown_rows=COMPARED_ROWS)
+
+
+def _empty(request: PageRequest) -> Response:
+    return request.render("empty.html", issues=runs.issues(request.reader))

@@ -1,12 +1,14 @@
-"""Numbers, times and ids as the pages spell them. What is unknown is a dash, never a zero."""
+"""The templates' filters, which format numbers, times and values. What is unknown is a dash, never a zero."""
 
 from collections.abc import Callable, Iterator
 from datetime import datetime
 from decimal import Decimal
 
 from everycall import spelling
+from everycall.reports import Report
 from everycall.spelling import counted
-from everycall.sql.cells import as_text, is_number
+from everycall.sql.cells import as_json, as_text, is_number
+from everycall.sql.outcome import summarize
 
 UNKNOWN = "\N{EN DASH}"
 MAGNITUDES = ((1e12, "T"), (1e9, "B"), (1e6, "M"), (1e3, "k"), (1, ""))
@@ -86,7 +88,13 @@ def _pieces(value: object, nested: bool = False) -> Iterator[str]:
         yield as_text(value)
 
 
+def console_fields(report: Report) -> dict[str, str]:
+    """The fields of the address that opens a report's query in the console."""
+    used = {f":{name}": as_json(given) for name, given in report.params.items() if f":{name}" in report.sql}
+    return {"sql": report.sql, **used}
+
+
 FILTERS: dict[str, Callable[..., object]] = {
     each.__name__: each
     for each in (duration, compact, number, counted, percent, dollars, rating, moment, short, clip, preview, is_number)
-}
+} | {"summarize": summarize, "console_fields": console_fields}

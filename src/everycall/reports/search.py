@@ -3,8 +3,8 @@
 import time
 from typing import NamedTuple
 
-from everycall.web.selection import PAGE_ROWS, Cursor, Selection
-from everycall.web.visit import Panel, Row, Visit
+from everycall.reports import PAGE_ROWS, Reader, Report, Row
+from everycall.reports.runs import Cursor, RunFilter
 
 FIRST_STRETCH = 300
 LONGEST_STRETCH = 100_000
@@ -51,34 +51,34 @@ class Match(NamedTuple):
 class Found(NamedTuple):
     """The matches of one stretch, by run. `rest` is where to go on, and `next_size` how many runs to take then."""
 
-    panel: Panel
+    report: Report
     matches: dict[str, Match]
     rest: Cursor | None
     next_size: int
     page_is_full: bool
 
 
-def search(visit: Visit, selection: Selection, cursor: Cursor | None, text: str) -> Found:
-    size = min(visit.number("stretch") or FIRST_STRETCH, LONGEST_STRETCH)
-    where, params = selection.where(cursor)
-    [stretch] = visit.needed(STRETCH.format(where=where), {**params, "size": size}).rows
+def search(reader: Reader, chosen: RunFilter, text: str, size: int = 0) -> Found:
+    size = min(size or FIRST_STRETCH, LONGEST_STRETCH)
+    where, params = chosen.condition(), chosen.params
+    [stretch] = reader.require(STRETCH.format(where=where), {**params, "size": size}).rows
     length = EXCERPT_LEAD + len(text) + EXCERPT_TAIL
     limit = PAGE_ROWS * PLACES
     sql = MATCHES.format(where=where, limit=limit, lead=EXCERPT_LEAD, length=length)
     started = time.monotonic()
-    panel = visit.needed(sql, {**params, "oldest": stretch["oldest"], "text": text})
+    report = reader.require(sql, {**params, "oldest": stretch["oldest"], "text": text})
     # Runs differ in size a thousandfold, so only the time taken can say how many to take next.
     took = time.monotonic() - started
     growth = min(max(STRETCH_SECONDS / took, 2), 16) if took < 2 * STRETCH_SECONDS else 1
     first_of_run: dict[str, Row] = {}
-    for row in panel.rows:
+    for row in report.rows:
         first_of_run.setdefault(row["run_id"], row)
     rows = list(first_of_run.values())[:PAGE_ROWS]
     matches = {row["run_id"]: _match(row, text) for row in rows}
-    if len(first_of_run) > PAGE_ROWS or len(panel.rows) == limit:
-        return Found(panel, matches, Cursor(rows[-1]["started_at"], rows[-1]["run_id"]), size, True)
+    if len(first_of_run) > PAGE_ROWS or len(report.rows) == limit:
+        return Found(report, matches, Cursor(rows[-1]["started_at"], rows[-1]["run_id"]), size, True)
     rest = Cursor(stretch["oldest"]) if stretch["runs"] == size else None
-    return Found(panel, matches, rest, int(size * growth), False)
+    return Found(report, matches, rest, int(size * growth), False)
 
 
 def _match(row: Row, text: str) -> Match:

@@ -1,14 +1,12 @@
 """Two revisions side by side, by function and by agent."""
 
-from starlette.exceptions import HTTPException
-from starlette.responses import Response
+from typing import NamedTuple
 
 from everycall.evidence.histogram import BUCKET_BITS
-from everycall.web.visit import Panel, Row, Visit
+from everycall.reports import NotFound, Reader, Report, Row, runs
 
 LISTED_REVISIONS = 200
 RECENT_RUNS = 5_000
-SHOWN_ROWS = 200
 BUCKETS = 1 << BUCKET_BITS
 REVISIONS = f"""
 SELECT revision_id, first_seen_at, git_commit, compiler_id, coalesce(runs, 0) AS runs, count(*) OVER () AS listed
@@ -89,46 +87,47 @@ GROUP BY revision_id, agent"""
 CHANGES = ("changed", "only in B", "only in A", "", "same")
 
 
-def page(visit: Visit) -> Response:
-    params: Row = {"a": visit.text("a"), "b": visit.text("b"), "last": RECENT_RUNS - 1}
-    listing = visit.needed(REVISIONS, params)
+class Comparison(NamedTuple):
+    """`revisions` are newest first. With `recent_runs`, only that many runs of each side were compared."""
+
+    listing: Report
+    revisions: list[Row]
+    a: Row
+    b: Row
+    recent_runs: int | None
+    reports: dict[str, Report]
+    pairs: dict[str, list[Row]]
+    issues: Report
+
+
+def compare(reader: Reader, a: str, b: str, *, all_runs: bool) -> Comparison | None:
+    """A side that is not named is the newest other revision. None if the store has no revision."""
+    listing = reader.require(REVISIONS, {"a": a, "b": b})
     known = {row["revision_id"]: row for row in sorted(listing.rows, key=lambda row: row["first_seen_at"])}
     if not known:
-        return visit.render("empty.html", issues=visit.issues())
-    params["b"] = params["b"] or next(reversed(known))
-    params["a"] = params["a"] or next((each for each in reversed(known) if each != params["b"]), params["b"])
-    if params["a"] not in known or params["b"] not in known:
-        raise HTTPException(404, "The store holds no such revision.")
-    a, b = known[params["a"]], known[params["b"]]
-    sampled = max(a["runs"], b["runs"]) > RECENT_RUNS and not visit.choice("runs", ["all"])
-    params |= visit.needed(CUTOFFS, params).rows[0] if sampled else {}
+        return None
+    b = b or next(reversed(known))
+    a = a or next((each for each in reversed(known) if each != b), b)
+    if a not in known or b not in known:
+        raise NotFound("The store holds no such revision.")
+    params: Row = {"a": a, "b": b, "last": RECENT_RUNS - 1}
+    recent = RECENT_RUNS if max(known[a]["runs"], known[b]["runs"]) > RECENT_RUNS and not all_runs else None
+    params |= reader.require(CUTOFFS, params).rows[0] if recent else {}
     sides = " OR ".join(
         f"(revision_id = :{side}{f' AND started_at >= :since_{side}' * bool(params.get(f'since_{side}'))})"
         for side in "ab"
     )
-    compared = COMPARED.format(where=sides)
-    queries = {"totals": TOTALS, "functions": FUNCTIONS, "agents": AGENTS} if a is not b else {}
-    panels = {name: visit.panel(compared + sql, params) for name, sql in queries.items()}
-    of_either = f"run_id IS NULL OR run_id IN (SELECT run_id FROM runs WHERE {sides})"
-    return visit.render(
-        "revisions.html",
-        listing=listing,
-        revisions=list(reversed(known.values())),
-        a=a,
-        b=b,
-        recent_runs=RECENT_RUNS if sampled else None,
-        panels=panels,
-        pairs={name: _pairs(panel, params["a"], params["b"]) for name, panel in panels.items()},
-        skip=visit.number("skip"),
-        shown_rows=SHOWN_ROWS,
-        issues=visit.issues(of_either, params),
-    )
+    queries = {"totals": TOTALS, "functions": FUNCTIONS, "agents": AGENTS} if a != b else {}
+    reports = {name: reader.ask(COMPARED.format(where=sides) + sql, params) for name, sql in queries.items()}
+    pairs = {name: _pairs(report, a, b) for name, report in reports.items()}
+    issues = runs.issues(reader, f"run_id IS NULL OR run_id IN (SELECT run_id FROM runs WHERE {sides})", params)
+    return Comparison(listing, list(reversed(known.values())), known[a], known[b], recent, reports, pairs, issues)
 
 
-def _pairs(panel: Panel, a: str, b: str) -> list[Row]:
+def _pairs(report: Report, a: str, b: str) -> list[Row]:
     """A row for each name with its two sides. What changed comes first, then what runs most."""
     sides: dict[str, dict[str, Row]] = {}
-    for row in panel.rows:
+    for row in report.rows:
         sides.setdefault(row["name"], {})[row["revision_id"]] = row
     pairs: list[Row] = [
         {"name": name, "a": found.get(a), "b": found.get(b), "change": _change(found.get(a), found.get(b))}

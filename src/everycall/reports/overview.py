@@ -1,0 +1,92 @@
+"""Runs, failures, latency, tokens and cost over time, and the functions that stand out."""
+
+import math
+from datetime import UTC, datetime
+from typing import NamedTuple
+
+from everycall.reports import Reader, Report, Row
+from everycall.reports.runs import Period
+
+MOST_BUCKETS = 60
+FEWEST_BUCKETS = 12
+HOUR, DAY = 3600, 86_400
+BUCKET_SECONDS = (1, 5, 15, 60, 300, 900, 1800, HOUR, 3 * HOUR, 6 * HOUR, 12 * HOUR, DAY, 7 * DAY)
+TOP = 8
+EXTENT = "SELECT min(started_at) AS first, max(started_at) AS last, bool_and(kind = 'main') AS only_main FROM runs"
+# The row with no bucket is the whole period's. A `main` run lasts as long as its process, which is no latency.
+ACTIVITY = """
+SELECT bucket, count(*) AS runs,
+       count(*) FILTER (WHERE status = 'failed') AS failed,
+       count(*) FILTER (WHERE status <> 'failed') AS others,
+       avg((status = 'failed')::int) FILTER (WHERE status <> 'running') AS failure_rate,
+       percentile_disc([0.5, 0.95]) WITHIN GROUP (ORDER BY duration_ns)
+           FILTER (WHERE status NOT IN ('running', 'abandoned') AND (kind <> 'main' OR :only_main)) AS latency_ns,
+       sum(input_tokens) AS input_tokens, sum(output_tokens) AS output_tokens,
+       sum(requests_without_usage) AS requests_without_usage
+FROM (SELECT floor(epoch(started_at) / :seconds)::bigint AS bucket, kind, status, duration_ns,
+             input_tokens, output_tokens, requests_without_usage
+      FROM runs WHERE {within}) AS timed
+GROUP BY ROLLUP (bucket)
+ORDER BY bucket NULLS FIRST"""
+COST = """
+SELECT bucket, sum(cost_usd) AS cost_usd, sum(unpriced_requests) AS unpriced_requests
+FROM (SELECT floor(epoch(started_at) / :seconds)::bigint AS bucket, cost_usd, unpriced_requests
+      FROM llm_cost WHERE {within}) AS timed
+GROUP BY ROLLUP (bucket)
+ORDER BY bucket NULLS FIRST"""
+FUNCTIONS = """
+SELECT *
+FROM (SELECT fqn, sum(calls_started) AS calls, sum(calls_errored) AS errors,
+             sum(self_ns) AS self_ns, sum(await_ns) AS await_ns,
+             row_number() OVER (ORDER BY sum(calls_errored) DESC, fqn) AS by_errors,
+             row_number() OVER (ORDER BY sum(self_ns) + sum(await_ns) DESC, fqn) AS by_time
+      FROM calling_contexts
+      WHERE definition_key IS NOT NULL{of_runs}
+      GROUP BY fqn) AS ranked
+WHERE by_errors <= :top OR by_time <= :top"""
+
+
+class Buckets(NamedTuple):
+    """Equal stretches of time, numbered from the Unix epoch."""
+
+    seconds: int
+    numbers: range
+
+    @classmethod
+    def covering(cls, first: datetime, last: datetime) -> "Buckets":
+        span = (last - first).total_seconds()
+        widest = math.ceil(span / MOST_BUCKETS / DAY) * DAY
+        seconds = next((each for each in BUCKET_SECONDS if span <= each * MOST_BUCKETS), widest)
+        low, high = (int(at.timestamp() // seconds) for at in (first, last))
+        return cls(seconds, range(min(low, high + 1 - FEWEST_BUCKETS), high + 1))
+
+    def start(self, number: int) -> datetime:
+        return datetime.fromtimestamp(number * self.seconds, UTC)
+
+
+class Overview(NamedTuple):
+    """The first row of `activity` and of `cost` is the whole period's, and each other row a bucket's."""
+
+    buckets: Buckets
+    activity: Report
+    cost: Report
+    functions: Report
+
+
+def extent(reader: Reader) -> Row:
+    """When the store's `first` and `last` runs started."""
+    return reader.require(EXTENT).rows[0]
+
+
+def overview(reader: Reader, extent: Row, period: Period) -> Overview:
+    first = min(max(extent["first"], period.since or extent["first"]), extent["last"])
+    buckets = Buckets.covering(first, max(first, min(extent["last"], period.until or extent["last"])))
+    params = {**period._asdict(), "seconds": buckets.seconds, "top": TOP, "only_main": extent["only_main"]}
+    within = period.condition()
+    leaves_out_runs = period.until or (period.since and period.since > extent["first"])
+    of_runs = f" AND run_id IN (SELECT run_id FROM runs WHERE {within})" if leaves_out_runs else ""
+    activity = reader.require(ACTIVITY.format(within=within), params)
+    for row in activity.rows:
+        row["p50"], row["p95"] = row["latency_ns"] or (None, None)
+    cost = reader.ask(COST.format(within=within), params)
+    return Overview(buckets, activity, cost, reader.ask(FUNCTIONS.format(of_runs=of_runs), params))

@@ -1,0 +1,122 @@
+"""Which runs a question is about, the list of them, and what is missing from their record."""
+
+from datetime import datetime
+from typing import NamedTuple
+
+from everycall.reports import Params, Reader, Report
+
+STATUSES = ("running", "succeeded", "failed", "cancelled", "abandoned")
+RATINGS = {
+    "good": "run_id IN (SELECT run_id FROM feedback WHERE rating > 0)",
+    "bad": "run_id IN (SELECT run_id FROM feedback WHERE rating < 0)",
+    "rated": "run_id IN (SELECT run_id FROM feedback)",
+    "unrated": "run_id NOT IN (SELECT run_id FROM feedback)",
+}
+# A filter's name, and the column that must equal it.
+FIELDS = {
+    "run": "run_id",
+    "status": "status",
+    "entrypoint": "entrypoint",
+    "revision": "revision_id",
+    "tenant": "tenant",
+    "feature": "feature",
+    "conversation": "conversation_id",
+    "parent": "parent_run_id",
+}
+# Choosing the ids first spares a large store from sorting whole rows.
+LISTING = """
+WITH shown AS (
+    SELECT run_id FROM runs
+    WHERE {where}
+    ORDER BY started_at DESC, run_id DESC
+    LIMIT {limit})
+SELECT run_id, started_at, entrypoint, status, error_type, http_status, duration_ns, total_calls, total_errors,
+       llm_calls, input_tokens, output_tokens, requests_without_usage, tenant, feature, outcome, revision_id,
+       evidence_state, rating, input
+FROM runs LEFT JOIN (SELECT run_id, avg(rating) AS rating FROM feedback GROUP BY run_id) AS rated USING (run_id)
+WHERE run_id IN (SELECT run_id FROM shown)
+ORDER BY started_at DESC, run_id DESC"""
+# It reads no value, so it is quick and never incomplete for want of one.
+BRIEF_LISTING = """
+SELECT run_id, started_at, entrypoint, status, duration_ns, total_calls, total_errors, requests_without_usage,
+       coalesce(input_tokens, 0) + coalesce(output_tokens, 0) AS tokens,
+       (SELECT count(*) FROM runs WHERE {where}) AS listed
+FROM runs
+WHERE {where}
+ORDER BY started_at DESC, run_id DESC
+LIMIT {limit}"""
+KNOWN_VALUES = """
+SELECT list_slice(list(DISTINCT entrypoint), 1, 200) AS entrypoint,
+       list_slice(list(DISTINCT revision_id), 1, 200) AS revision,
+       list_slice(list(DISTINCT tenant), 1, 200) AS tenant, list_slice(list(DISTINCT feature), 1, 200) AS feature
+FROM (SELECT entrypoint, revision_id, tenant, feature FROM runs ORDER BY started_at DESC LIMIT 5000) AS newest"""
+ISSUES = """
+SELECT source, kind, reason, sum(count) AS records, count(DISTINCT run_id) AS runs, max(run_id) AS run_id,
+       max(last_seen_at) AS last_seen_at
+FROM evidence_issues
+WHERE {where}
+GROUP BY source, kind, reason
+ORDER BY records DESC, source, kind, reason"""
+
+
+class Period(NamedTuple):
+    since: datetime | None = None
+    until: datetime | None = None
+
+    def condition(self, start: str = "started_at", end: str | None = None) -> str:
+        """Its parameters are the period's fields."""
+        ends = [f"{end or start} >= :since"] * bool(self.since) + [f"{start} < :until"] * bool(self.until)
+        return " AND ".join(ends) or "true"
+
+
+class Cursor(NamedTuple):
+    """Runs are listed newest first. What follows a cursor started earlier, or as early with a lower id."""
+
+    before: datetime
+    before_run: str = ""
+
+
+class RunFilter(NamedTuple):
+    """`fields` has, for names in `FIELDS`, the value to have or a list of those to choose from."""
+
+    fields: Params
+    period: Period = Period()
+    rating: str = ""
+    cursor: Cursor | None = None
+
+    @property
+    def params(self) -> Params:
+        return {**self.fields, **self.period._asdict(), **(self.cursor._asdict() if self.cursor else {})}
+
+    def condition(self) -> str:
+        conditions = [
+            f"{FIELDS[name]} {'IN' if isinstance(given, list) else '='} :{name}" for name, given in self.fields.items()
+        ]
+        if any(self.period):
+            conditions.append(self.period.condition())
+        if self.rating:
+            conditions.append(RATINGS[self.rating])
+        if self.cursor:
+            conditions.append("started_at <= :before AND (started_at < :before OR run_id < :before_run)")
+        return "\n      AND ".join(conditions) or "true"
+
+
+def newest(reader: Reader, chosen: RunFilter, limit: int, *, brief: bool = False) -> Report:
+    """A `brief` list has no tags, rating or input, and counts the runs beyond its limit."""
+    sql = BRIEF_LISTING if brief else LISTING
+    return reader.require(sql.format(where=chosen.condition(), limit=limit), chosen.params)
+
+
+def known_values(reader: Reader) -> Report:
+    """One row, with what recent runs have for some of `FIELDS`."""
+    return reader.require(KNOWN_VALUES)
+
+
+def issues(reader: Reader, where: str = "true", params: Params | None = None) -> Report:
+    return reader.ask(ISSUES.format(where=where), params)
+
+
+def issues_within(reader: Reader, period: Period) -> Report:
+    # Damage is dated by when it was read, but may hide runs of any time.
+    where = f"evidence_id IS NOT NULL OR ({period.condition('first_seen_at', 'last_seen_at')})"
+    return issues(reader, where, period._asdict())
