@@ -85,6 +85,20 @@ def test_the_latest_run_is_shown_with_its_counts_error_and_arguments(record):
     assert shown.replace("\n", "").isprintable()
 
 
+def test_an_error_is_still_shown_once_the_run_that_raised_it_is_erased(record):
+    project = record(
+        """
+        import everycall
+
+        with everycall.run("inner"):
+            raise KeyError("gone")
+        """,
+        exit_code=1,
+    )
+    assert project.cli("erase", "--where", "entrypoint = 'inner'", "--yes").returncode == 0
+    assert "Error\nKeyError: 'gone'\n" in project.cli("show").stdout
+
+
 def test_a_terminal_gets_colour_and_bars_but_no_recorded_escape(record):
     shown = at_a_terminal(record(SIGNUP), "show")
     assert "\x1b[31mfailed\x1b[0m" in shown

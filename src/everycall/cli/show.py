@@ -52,7 +52,7 @@ def main(arguments: argparse.Namespace) -> int:
 def run_report(session: Session, prefix: str | None = None, output: Output = _PLAIN, tree_rows: int = TREE_ROWS) -> str:
     run = RunReport(Reader(session), find_run(session, prefix), LIST_ROWS)
     contexts = run.contexts().rows
-    failure = run.failure(whole=True)
+    failure = run.failure()
     error = next((row for row in failure.rows if row["escaped"]), None) if failure else None
     call_tree = _call_tree(contexts, tree_rows, output.graphics)
     sections = [
@@ -145,13 +145,13 @@ def _bar(share: float) -> str:
 
 def _failure(run: RunReport, row: Row) -> list[Line]:
     """The error that failed the run, with the arguments of each call that it ended."""
-    error = row["value"]
+    calls = run.calls_ended_by(row["error_id"]).rows
+    error = calls[0]["error"] if calls else None
     lines: list[Line] = [[Span("Error", BOLD)], [Span(_describe(error, row["error_type"]), RED)]]
     while isinstance(error, dict) and (error := error.get("cause")) and len(lines) < LIST_ROWS:
         lines.append(["caused by ", _describe(error, None)])
     frames: list[Line] = [
-        ["  ", Span(call["fqn"], BOLD), _arguments(call["args"]) * _takes_arguments(call)]
-        for call in run.calls_ended_by(row["error_id"]).rows
+        ["  ", Span(call["fqn"], BOLD), _arguments(call["args"]) * _takes_arguments(call)] for call in calls
     ]
     if len(frames) > STACK_ROWS:
         skipped = Span(f"  ({counted(len(frames) - STACK_ROWS, 'more call')})", DIM)

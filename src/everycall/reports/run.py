@@ -11,9 +11,10 @@ SELECT run_id, parent_run_id, process_id, kind, entrypoint, revision_id, status,
 FROM runs
 WHERE run_id = :run"""
 # Each error with the calls that it ended. The one that failed the run comes first.
+# Its row of `errors` belongs to the run that raised it, which may be gone.
 ERRORS = """
 WITH ended AS (
-    SELECT error_id, count(*) AS calls,
+    SELECT error_id, min(error_type) AS error_type, count(*) AS calls,
            bool_or(list_has_any(retention_reasons, ['root', 'promotion'])) AS escaped,
            max(ended_at) FILTER (WHERE list_has_any(retention_reasons, ['root', 'promotion'])) AS escaped_at,
            list_slice(list(struct_pack(call_id := call_id, fqn := fqn) ORDER BY started_at DESC, ended_at),
@@ -21,13 +22,15 @@ WITH ended AS (
     FROM retained_calls
     WHERE run_id = :run AND error_id IS NOT NULL
     GROUP BY error_id)
-SELECT error_id, error_type, {value}, escaped, throw_site_file, throw_site_line, frames, calls,
-       count(*) OVER () AS listed
-FROM ended JOIN errors USING (error_id)
+SELECT error_id, ended.error_type, value['message'] AS message, escaped, throw_site_file, throw_site_line, frames,
+       calls, count(*) OVER () AS listed
+FROM ended LEFT JOIN errors USING (error_id)
 ORDER BY escaped DESC, escaped_at DESC, thrown_at DESC
 LIMIT {limit}"""
 ENDED_CALLS = """
-SELECT fqn, kind, args FROM calls WHERE execution_id = :run AND error_id = :error ORDER BY started_ns, ended_ns DESC"""
+SELECT fqn, kind, args, error FROM calls
+WHERE execution_id = :run AND error_id = :error
+ORDER BY started_ns, ended_ns DESC"""
 ERROR_KINDS = """
 SELECT throw_fqn, error_type, value, kept, count(*) OVER () AS listed
 FROM errors
@@ -131,13 +134,11 @@ class RunReport:
         return self.reader.require(ROOT_VALUES, {"run": self.id})
 
     def errors(self) -> Report:
-        return self._ask(ERRORS, value="value['message'] AS message")
+        return self._ask(ERRORS)
 
-    def failure(self, *, whole: bool = False) -> Report | None:
-        """The first of a failed run's `errors`. If `whole`, it has its `value` in place of its `message`."""
-        if self.row["status"] != "failed" or not self.row["total_errors"]:
-            return None
-        return self._ask(ERRORS, limit=1, value="value" if whole else "value['message'] AS message")
+    def failure(self) -> Report | None:
+        """The first of a failed run's `errors`."""
+        return self._ask(ERRORS, limit=1) if self.row["status"] == "failed" and self.row["total_errors"] else None
 
     def calls_ended_by(self, error_id: str) -> Report:
         return self._ask(ENDED_CALLS, {"error": error_id})
