@@ -6,6 +6,11 @@ from everycall.evidence import facts
 from everycall.export.metrics import LABEL_VALUES
 
 
+def label_values(sample):
+    """In the order of the docs. The text has them by name."""
+    return [sample.labels[name] for name in sorted(sample.labels, key=lambda name: name not in ("provider", "tool"))]
+
+
 def export(project, *options, exit_code=0):
     done = project.cli("export", "metrics", *options)
     assert done.returncode == exit_code, done.stderr
@@ -13,7 +18,7 @@ def export(project, *options, exit_code=0):
     assert {family.type for family in families} == {"gauge"}
     assert len({family.name for family in families}) == len(families)
     samples = [sample for family in families for sample in family.samples]
-    found = {(each.name.removeprefix("everycall_"), *each.labels.values()): each.value for each in samples}
+    found = {(each.name.removeprefix("everycall_"), *label_values(each)): each.value for each in samples}
     assert len(found) == len(samples)
     return found
 

@@ -21,9 +21,11 @@ from opentelemetry.semconv._incubating.attributes import (
 from stores import NOON, SECOND, dictionary, fact, run_id
 
 from everycall.evidence import facts
+from everycall.export.delivery import ExportError, Piece
 from everycall.export.otlp import json_lines, query
+from everycall.export.otlp.receiver import Receiver
 from everycall.export.otlp.spans import Traces
-from everycall.export.selection import Period
+from everycall.export.selection import TimeRange
 from everycall.sql import Session
 
 
@@ -197,13 +199,13 @@ def test_slices_give_the_same_spans_as_one_query(project, store, monkeypatch):
     store.write(*(fact(facts.Run, run_id=run_id(n), started_at=NOON + n // 7 * 1001) for n in range(50)))
     monkeypatch.setattr("everycall.export.otlp.spans.SLICE_RUNS", 12)
     with Session(project.store) as session:
-        assert len(Period().slices(session, 12)) == 5
-        [piece] = Traces(session, None, {}, Period(), content=False).pieces(json_lines)
+        assert len(TimeRange().slices(session, 12)) == 5
+        [piece] = Traces(session, None, {}, TimeRange(), content=False).pieces(json_lines)
     assert read(piece.data.decode()) == export(project)
     assert piece.items == 50
     monkeypatch.setattr("everycall.export.selection.SLICE_CHARACTERS", 12 * 33)
     with Session(project.store) as session:
-        [chosen] = Traces(session, "SELECT run_id FROM runs", {}, Period(), content=False).pieces(json_lines)
+        [chosen] = Traces(session, "SELECT run_id FROM runs", {}, TimeRange(), content=False).pieces(json_lines)
     assert chosen.data == piece.data
 
 
@@ -255,3 +257,37 @@ def test_a_bad_endpoint_is_refused_before_anything_is_sent(desk, form):
     assert (done.returncode, sink.received) == (2, [])
     assert done.stderr.startswith("everycall: --endpoint")
     assert "secret" not in done.stderr
+
+
+@pytest.mark.parametrize(
+    ("reply", "tries", "said"),
+    [
+        ((429, {"Retry-After": "soon"}, b""), 4, "status 429. Try again later."),
+        ((413, {"Retry-After": "0"}, b""), 1, "status 413"),
+    ],
+)
+def test_only_a_busy_receiver_is_tried_again(monkeypatch, reply, tries, said):
+    monkeypatch.setattr("time.sleep", lambda seconds: None)
+    with Sink(*[reply] * 5) as sink, pytest.raises(ExportError, match=said):
+        Receiver(sink.url).send(Piece(b"", (), 1, 1))
+    assert len(sink.received) == tries
+
+
+def test_a_failure_to_connect_does_not_quote_the_key(monkeypatch):
+    monkeypatch.setattr("time.sleep", lambda seconds: None)
+    with socket.socket() as deaf:
+        deaf.bind(("127.0.0.1", 0))
+        with pytest.raises(ExportError, match="refused") as raised:
+            Receiver(f"http://127.0.0.1:{deaf.getsockname()[1]}?key=open-sesame").send(Piece(b"", (), 1, 1))
+    assert "open-sesame" not in str(raised.value)
+
+
+def test_the_environments_proxy_is_used(monkeypatch):
+    with Sink() as proxy, Sink() as sink:
+        monkeypatch.setenv("http_proxy", proxy.url.replace("//", "//a:b%21@"))
+        for bypassed in ("", "127.0.0.1"):
+            monkeypatch.setenv("no_proxy", bypassed)
+            Receiver(sink.url).send(Piece(b"", (), 1, 1))
+    [(path, headers, _)] = proxy.received
+    assert (path, headers["proxy-authorization"]) == (f"{sink.url}/v1/traces", "Basic YTpiIQ==")
+    assert len(sink.received) == 1

@@ -29,13 +29,12 @@ from everycall.cli.options import add_source, needing
 from everycall.cli.query import add_parameters, read_sql
 from everycall.cli.terminal import printable
 from everycall.errors import EverycallError
-from everycall.export import files, metrics
 from everycall.export.audit import AuditedSession
-from everycall.export.delivery import ExportError, Piece, deliver
+from everycall.export.delivery import ORDINARY, PRIVATE, ExportError, Piece, deliver, whole_file
 from everycall.export.evals import Examples
 from everycall.export.otlp import json_lines
 from everycall.export.otlp.spans import Traces
-from everycall.export.selection import Period
+from everycall.export.selection import TimeRange
 from everycall.progress import Progress
 from everycall.spelling import counted
 
@@ -99,18 +98,18 @@ def main(arguments: argparse.Namespace) -> int:
 
 
 def _otlp(arguments: argparse.Namespace, session: AuditedSession, progress: Progress) -> Summary:
-    endpoint = None
+    receiver = None
     if arguments.endpoint is not None:
         with needing("otlp"):
             from everycall.export.otlp import protobuf
-            from everycall.export.otlp.endpoint import Endpoint
-        endpoint = Endpoint(arguments.endpoint)
+            from everycall.export.otlp.receiver import Receiver
+        receiver = Receiver(arguments.endpoint)
     sql = None if arguments.sql is None else read_sql(arguments.sql)
     traces = Traces(session, sql, dict(arguments.param), _period(arguments), arguments.content)
     send: Send
     with ExitStack() as opened:
-        if endpoint:
-            pieces, send, name = traces.pieces(protobuf), endpoint.send, endpoint.name
+        if receiver:
+            pieces, send, name = traces.pieces(protobuf), receiver.send, receiver.name
         else:
             pieces, (send, name) = traces.pieces(json_lines), opened.enter_context(_output(arguments.output, progress))
         count = deliver(pieces, _showing(send, progress), arguments.source, "otlp", name)
@@ -121,8 +120,8 @@ def _otlp(arguments: argparse.Namespace, session: AuditedSession, progress: Prog
     if traces.uncaptured:
         text += f" Policy left {counted(traces.uncaptured, 'value')} uncaptured."
     gaps: tuple[str, ...] = ()
-    if endpoint and endpoint.rejected:
-        gaps = (f"The receiver rejected {counted(endpoint.rejected, 'span')}: {endpoint.complaint!r}.",)
+    if receiver and receiver.rejected:
+        gaps = (f"The receiver rejected {counted(receiver.rejected, 'span')}: {receiver.complaint!r}.",)
     return Summary(text, gaps, traces.uncaptured)
 
 
@@ -141,12 +140,14 @@ def _evals(arguments: argparse.Namespace, session: AuditedSession, progress: Pro
 
 
 def _metrics(arguments: argparse.Namespace, session: AuditedSession, progress: Progress) -> Summary:
-    samples: list[metrics.Sample] = []
-    with _output(arguments.output, progress, files.ORDINARY) as (send, name):
-        for progress.share, found in metrics.samples(session, _period(arguments)):
-            samples += found
-        send(Piece(metrics.as_text(samples).encode(), (), len(samples), 1))
-    return Summary(f"Exported {counted(len(samples), 'sample')} to {name}.")
+    from everycall.export.metrics import Totals
+
+    totals = Totals()
+    with _output(arguments.output, progress, ORDINARY) as (send, name):
+        for share in totals.read(session, _period(arguments)):
+            progress.share = share
+        send(Piece(totals.as_text(), (), totals.samples, 1))
+    return Summary(f"Exported {counted(totals.samples, 'sample')} to {name}.")
 
 
 def _showing(send: Send, progress: Progress) -> Send:
@@ -158,12 +159,12 @@ def _showing(send: Send, progress: Progress) -> Send:
 
 
 @contextmanager
-def _output(given: str, progress: Progress, mode: int = files.PRIVATE) -> Iterator[tuple[Send, str]]:
+def _output(given: str, progress: Progress, mode: int = PRIVATE) -> Iterator[tuple[Send, str]]:
     if given == "-":
         yield partial(_print, progress), "standard output"
         return
     path = Path(os.path.expanduser(given)).absolute()
-    with files.whole_file(path, mode) as file:
+    with whole_file(path, mode) as file:
         yield (lambda piece: file.writelines([piece.data])), str(path)
 
 
@@ -184,10 +185,10 @@ def _tally(counts: dict[str, int]) -> str:
     return ", ".join(f"{count:,} {state}" for state, count in sorted(counts.items()))
 
 
-def _period(arguments: argparse.Namespace) -> Period:
+def _period(arguments: argparse.Namespace) -> TimeRange:
     if arguments.since and arguments.until and arguments.since >= arguments.until:
         raise EverycallError("--since is not before --until, so no run could match. Swap them.")
-    return Period(arguments.since, arguments.until)
+    return TimeRange(arguments.since, arguments.until)
 
 
 def _moment(text: str) -> datetime:

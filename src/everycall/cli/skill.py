@@ -16,7 +16,7 @@ from everycall import settings
 from everycall.catalog import RELATIONS, Relation
 from everycall.catalog.relations import baml
 from everycall.errors import EverycallError
-from everycall.export.files import ORDINARY, whole_file
+from everycall.export.delivery import ORDINARY, whole_file
 
 USUAL_FOLDER = ".claude/skills"
 _SEAL = "\n<!-- Written by `everycall skill`. Checksum: "

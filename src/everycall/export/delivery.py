@@ -1,8 +1,11 @@
 """Hand an export to its destination, once the store's log names the runs that are in it."""
 
-from collections.abc import Callable, Collection, Iterable
+import os
+from collections.abc import Callable, Collection, Iterable, Iterator
+from contextlib import contextmanager
 from itertools import batched
-from typing import Any, NamedTuple
+from pathlib import Path
+from typing import Any, BinaryIO, NamedTuple
 
 import msgspec
 
@@ -14,6 +17,7 @@ from everycall.upload.messages import ExportNote
 # Each entry of the log is a file that is synced, so pieces wait to share one.
 HELD_BYTES = 32 << 20
 RUNS_PER_NOTE = 50_000
+PRIVATE, ORDINARY = 0o600, 0o666
 
 
 class ExportError(EverycallError):
@@ -68,3 +72,26 @@ def _log(source: str | None, kind: Any, destination: str, run_ids: set[str]) -> 
             f"The export cannot be logged in {store} ({error.strerror}), so an erasure could not name it. "
             "Export as a user who can write to the store, or from a copy of it."
         ) from None
+
+
+@contextmanager
+def whole_file(path: Path, mode: int) -> Iterator[BinaryIO]:
+    """The file gets its name only when the block ends without an error. Until then an earlier one stays as it was."""
+    try:
+        if path.exists() and not path.is_file():
+            # A pipe or a device must be written to, not replaced.
+            with path.open("wb") as stream:
+                yield stream
+            return
+        target = path.resolve()
+        partial = target.with_name(f".{target.name[:48]}.{os.urandom(4).hex()}.partial")
+        with open(partial, "xb", opener=lambda name, flags: os.open(name, flags, mode)) as file:
+            try:
+                yield file
+                file.flush()
+                os.fsync(file.fileno())
+                partial.replace(target)
+            finally:
+                partial.unlink(missing_ok=True)
+    except OSError as error:
+        raise ExportError(f"{path} cannot be written ({error.strerror}). Fix that, or give another path.") from None

@@ -7,7 +7,7 @@ from operator import itemgetter
 from typing import Any, NamedTuple
 
 from everycall.export.delivery import Piece
-from everycall.export.selection import chosen_ids, in_slice, is_root, rows_of, select
+from everycall.export.selection import in_slice, is_root, rows_of, select
 from everycall.sql import Session
 from everycall.sql.cells import as_json
 
@@ -20,7 +20,7 @@ RETRIEVAL_VERSIONS = ("corpus_version", "embedding_version")
 _WHOLE = (None, "available", "not_applicable")
 
 
-class Grain(NamedTuple):
+class LineSource(NamedTuple):
     """`item` is the columns `own` of a row of `table`. `kept` is the retained call that it is or that stands for it."""
 
     kind: str
@@ -36,7 +36,7 @@ _ROOT = is_root("kept", "item")
 _CALL_STATES = """kept.args_state AS input_state, kept.return_state AS output_state, kept.error_state,
                   kept.error AS error, item.error_type, kept.args_taken_at, NULL AS model_request_id"""
 _COMMON = "run_id, started_at, status"
-_RUN = Grain(
+_RUN = LineSource(
     "run",
     "runs",
     "run_id",
@@ -45,8 +45,8 @@ _RUN = Grain(
     f"item.input AS input, item.output AS output, {_CALL_STATES}",
 )
 # The first of these that a query gives decides what a line is.
-GRAINS = {
-    "model_request_id": Grain(
+LINE_SOURCES = {
+    "model_request_id": LineSource(
         "model_request",
         "model_requests",
         "model_request_id",
@@ -56,7 +56,7 @@ GRAINS = {
            item.response_state AS output_state, NULL AS error_state, NULL AS error, NULL AS error_type,
            NULL AS args_taken_at, item.model_request_id""",
     ),
-    "call_id": Grain(
+    "call_id": LineSource(
         "call",
         "retained_calls",
         "call_id",
@@ -73,13 +73,12 @@ class Examples:
     """`unavailable` is final once the pieces end."""
 
     def __init__(self, session: Session, sql: str, params: Mapping[str, object], comments: bool) -> None:
-        name, chosen = chosen_ids(session, sql, params, tuple(GRAINS))
-        self._grain = GRAINS[name]
-        self._selection = select(session, chosen, params, self._grain.table, self._grain.key)
+        self._ids = select(session, sql, params, {name: (each.table, each.key) for name, each in LINE_SOURCES.items()})
+        self._source = LINE_SOURCES[self._ids.column]
         self._session = session
         self._comments = comments
-        self.kind = self._grain.kind
-        self.absent = self._selection.absent
+        self.kind = self._source.kind
+        self.absent = self._ids.absent
         self.unavailable: Counter[str] = Counter()
 
     def pieces(self) -> Iterator[Piece]:
@@ -92,19 +91,19 @@ class Examples:
             run_ids.add(rows[0]["run_id"])
             size += len(lines[-1])
             if size >= PIECE_BYTES:
-                yield Piece(b"".join(lines), run_ids, len(lines), done / self._selection.size)
+                yield Piece(b"".join(lines), run_ids, len(lines), done / self._ids.size)
                 lines, run_ids, size = [], set(), 0
         yield Piece(b"".join(lines), run_ids, len(lines), 1)
 
     def _rows(self) -> Iterator[dict[str, Any]]:
-        for ids in self._selection.slices:
-            answer = self._session.stream(_query(self._grain, self._comments), {"ids": ids})
+        for ids in self._ids.slices:
+            answer = self._session.stream(_query(self._source, self._comments), {"ids": ids})
             yield from (dict(zip(answer.columns, row, strict=True)) for row in rows_of(answer))
 
     def _example(self, rows: list[dict[str, Any]]) -> dict[str, Any]:
         """The rows differ only in their feedback."""
         row = rows[0]
-        unavailable = {role: state for role in ROLES if (state := _lack(row[role], row[f"{role}_state"]))}
+        unavailable = {role: state for role in ROLES if (state := _why_unavailable(row[role], row[f"{role}_state"]))}
         for state in unavailable.values():
             self.unavailable[state] += 1
         return {
@@ -135,7 +134,7 @@ class Examples:
         return {name: row[name] for name in names}
 
 
-def _lack(value: object, state: str | None) -> str | None:
+def _why_unavailable(value: object, state: str | None) -> str | None:
     """A loss that only reading finds, such as a damaged file, shows in the value and not in its state."""
     if isinstance(value, dict) and "$unavailable" in value:
         return str(value["$unavailable"])
@@ -147,22 +146,22 @@ def _versions(table: str, names: tuple[str, ...], key: str) -> str:
     return f"(SELECT {key} AS id, {lists} FROM {table} WHERE {key} IN (SELECT {key} FROM item) GROUP BY {key})"
 
 
-def _query(grain: Grain, comments: bool) -> str:
-    retrieved_by = "run_id" if grain is _RUN else "call_id"
+def _query(source: LineSource, comments: bool) -> str:
+    retrieved_by = "run_id" if source is _RUN else "call_id"
     return f"""
-        WITH item AS (SELECT {grain.own} FROM {grain.table} {in_slice(grain.key)})
-        SELECT item.{grain.key} AS id, item.run_id, kept.call_id, kept.fqn, item.started_at,
-               item.status, {grain.columns}, run.conversation_id, run.request_id, run.revision_id, run.outcome_version,
+        WITH item AS (SELECT {source.own} FROM {source.table} {in_slice(source.key)})
+        SELECT item.{source.key} AS id, item.run_id, kept.call_id, kept.fqn, item.started_at,
+               item.status, {source.columns}, run.conversation_id, run.request_id, run.revision_id, run.outcome_version,
                {", ".join(f"run.{name}" for name in RUN_FIELDS)}, revision.git_commit, code.local_definition_hash,
                {", ".join(f"asked.{name}" for name in REQUEST_VERSIONS)},
                {", ".join(f"found.{name}" for name in RETRIEVAL_VERSIONS)},
                rated.feedback_id, rated.name, rated.rating, rated.received_at, rated.late{", rated.comment" * comments}
         FROM item
-        LEFT JOIN retained_calls AS kept ON {grain.kept}
+        LEFT JOIN retained_calls AS kept ON {source.kept}
         LEFT JOIN runs AS run ON run.run_id = item.run_id
         LEFT JOIN revisions AS revision ON revision.revision_id = run.revision_id
         LEFT JOIN functions AS code ON code.revision_id = run.revision_id AND code.function_id = kept.function_id
-        LEFT JOIN {_versions("model_requests", REQUEST_VERSIONS, grain.key)} AS asked ON asked.id = item.{grain.key}
+        LEFT JOIN {_versions("model_requests", REQUEST_VERSIONS, source.key)} AS asked ON asked.id = item.{source.key}
         LEFT JOIN {_versions("retrievals", RETRIEVAL_VERSIONS, retrieved_by)} AS found ON found.id = item.{retrieved_by}
         LEFT JOIN feedback AS rated ON rated.run_id = item.run_id
-        ORDER BY item.started_at, item.{grain.key}, rated.received_at, rated.feedback_id"""
+        ORDER BY item.started_at, item.{source.key}, rated.received_at, rated.feedback_id"""

@@ -4,21 +4,20 @@ Every metric is a gauge. Retention and erasure make these totals fall, which in 
 give a false spike.
 """
 
-from collections import defaultdict
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from datetime import datetime
 from typing import NamedTuple
 
+from prometheus_client import Metric, generate_latest
+from prometheus_client.registry import Collector
+
 from everycall.export.audit import AuditedSession
-from everycall.export.selection import Period
+from everycall.export.selection import TimeRange
 
 LABEL_VALUES = 50
 LABEL_CHARACTERS = 120
 OTHER = "(other)"
 PERCENTILES = (50, 95, 99)
-_ESCAPES = str.maketrans({"\\": r"\\", '"': r"\"", "\n": r"\n"})
-
-type Labels = dict[str, str]
 
 
 class Measure(NamedTuple):
@@ -28,7 +27,7 @@ class Measure(NamedTuple):
     labels: Mapping[str, str] = {}
 
 
-class Group(NamedTuple):
+class MeasureGroup(NamedTuple):
     """Measures over the rows of `rows`, in which `{period}` tests `started_at` and `{in_runs}` tests `run_id`.
 
     Only the values of the `bounded` labels that have the most `weight` keep their names. The `fixed` ones have few.
@@ -58,7 +57,7 @@ _RUN_STATUSES = _counts("running", "succeeded", "failed", "cancelled", "abandone
 _CALL_ENDINGS = {ending: f"sum(calls_{ending})" for ending in ("succeeded", "errored", "cancelled", "exited")}
 _TOKENS = {kind: f"sum({kind}_tokens)" for kind in ("input", "output", "cached_input", "cache_write", "reasoning")}
 GROUPS = (
-    Group(
+    MeasureGroup(
         "SELECT entrypoint, status, duration_ns FROM runs WHERE {period}",
         (
             *_split("runs", "Runs.", "status", _RUN_STATUSES),
@@ -66,12 +65,12 @@ GROUPS = (
         ),
         ("entrypoint",),
     ),
-    Group(
+    MeasureGroup(
         "SELECT feature, outcome FROM runs WHERE outcome IS NOT NULL AND {period}",
         (Measure("outcomes", "Runs that gave an outcome.", "count(*)"),),
         ("feature", "outcome"),
     ),
-    Group(
+    MeasureGroup(
         """SELECT fqn AS function, calls_started, calls_succeeded, calls_errored, calls_cancelled, calls_exited,
                   self_ns, await_ns FROM calling_contexts WHERE {in_runs}""",
         (
@@ -82,7 +81,7 @@ GROUPS = (
         ("function",),
         weight="sum(self_ns + await_ns)",
     ),
-    Group(
+    MeasureGroup(
         """SELECT provider, model, llm_calls, retries, provider_errors, parse_errors, input_tokens, output_tokens,
                   cached_input_tokens, cache_write_tokens, reasoning_tokens, requests_without_usage, cost_usd,
                   unpriced_requests FROM llm_cost WHERE {in_runs}""",
@@ -101,17 +100,17 @@ GROUPS = (
         ("provider", "model"),
         weight="sum(llm_calls)",
     ),
-    Group(
+    MeasureGroup(
         "SELECT provider, model, status, duration_ns FROM model_requests WHERE {in_runs}",
         _percentiles("model_duration_seconds", "The time that kept attempts took.", _ENDED),
         ("provider", "model"),
     ),
-    Group(
+    MeasureGroup(
         "SELECT name AS tool, status FROM tool_calls WHERE {in_runs}",
         _split("tool_calls", "Tool calls.", "status", _counts("requested", "answered", "succeeded", "failed")),
         ("tool",),
     ),
-    Group(
+    MeasureGroup(
         "SELECT name, rating FROM (SELECT name, rating, received_at AS started_at FROM feedback) AS f WHERE {period}",
         (
             Measure("ratings", "Ratings that were received.", "count(*)"),
@@ -119,12 +118,12 @@ GROUPS = (
         ),
         ("name",),
     ),
-    Group(
+    MeasureGroup(
         'SELECT source, kind, "count" AS records FROM evidence_issues',
         (Measure("evidence_issue_records", "Records that the store's evidence issues affect.", "sum(records)"),),
         ("source", "kind"),
     ),
-    Group(
+    MeasureGroup(
         "SELECT runs_missing, newest_complete_run_at FROM reconciliation",
         (
             Measure("runs_missing", "Runs that were counted and are not in the store.", "sum(runs_missing)"),
@@ -135,53 +134,47 @@ GROUPS = (
             ),
         ),
     ),
-    Group(
+    MeasureGroup(
         "SELECT tier, bytes FROM storage", (Measure("store_bytes", "The store's size.", "sum(bytes)"),), (), ("tier",)
     ),
 )
 
 
-class Sample(NamedTuple):
-    name: str
-    meaning: str
-    labels: Labels
-    value: float
+class Totals(Collector):
+    """`samples` counts what has been read. What is unknown has no sample."""
+
+    def __init__(self) -> None:
+        self._gauges: dict[str, Metric] = {}
+        self.samples = 0
+
+    def read(self, session: AuditedSession, period: TimeRange) -> Iterator[float]:
+        """Yields the share of the work that is done."""
+        for done, group in enumerate(GROUPS, 1):
+            for row in session.query(_query(group, period)).rows:
+                labels = {name: row[name] for name in (*group.bounded, *group.fixed)}
+                for number, measure in enumerate(group.measures):
+                    if (value := row[f"m{number}"]) is not None:
+                        self._add(measure.name, measure.meaning, value, **labels, **measure.labels)
+            yield done / len(GROUPS)
+        outcome = session.outcome(0)
+        taken = datetime.fromisoformat(outcome["snapshot"]["projectedThrough"]).timestamp()
+        self._add("snapshot_timestamp_seconds", "When the store was read.", taken)
+        complete = outcome["resultState"] == "complete"
+        self._add("export_complete", "0 if a damaged file may make these figures too low.", complete)
+
+    def _add(self, name: str, meaning: str, value: float, /, **labels: str) -> None:
+        gauge = self._gauges.setdefault(name, Metric(f"everycall_{name}", meaning, "gauge"))
+        gauge.add_sample(gauge.name, labels, value)
+        self.samples += 1
+
+    def collect(self) -> Iterable[Metric]:
+        return self._gauges.values()
+
+    def as_text(self) -> bytes:
+        return generate_latest(self)
 
 
-def samples(session: AuditedSession, period: Period) -> Iterator[tuple[float, list[Sample]]]:
-    """Each group's samples, with the share of the work that is done. What is unknown has no sample."""
-    for done, group in enumerate(GROUPS, 1):
-        found = []
-        for row in session.query(_query(group, period)).rows:
-            labels = {name: row[name] for name in (*group.bounded, *group.fixed)}
-            for number, measure in enumerate(group.measures):
-                if (value := row[f"m{number}"]) is not None:
-                    found.append(Sample(measure.name, measure.meaning, {**labels, **measure.labels}, value))
-        yield done / len(GROUPS), found
-    outcome = session.outcome(0)
-    taken = datetime.fromisoformat(outcome["snapshot"]["projectedThrough"]).timestamp()
-    complete = int(outcome["resultState"] == "complete")
-    yield (
-        1,
-        [
-            Sample("snapshot_timestamp_seconds", "When the store was read.", {}, taken),
-            Sample("export_complete", "0 if a damaged file may make these figures too low.", {}, complete),
-        ],
-    )
-
-
-def as_text(found: list[Sample]) -> str:
-    families = defaultdict(list)
-    for sample in found:
-        labels = ",".join(f'{name}="{value.translate(_ESCAPES)}"' for name, value in sample.labels.items())
-        families[f"everycall_{sample.name}", sample.meaning].append(f"{labels and f'{{{labels}}}'} {sample.value}")
-    return "".join(
-        f"# HELP {name} {meaning}\n# TYPE {name} gauge\n" + "".join(f"{name}{line}\n" for line in lines)
-        for (name, meaning), lines in families.items()
-    )
-
-
-def _query(group: Group, period: Period) -> str:
+def _query(group: MeasureGroup, period: TimeRange) -> str:
     in_period = period.holds("started_at")
     in_runs = f"run_id IN (SELECT run_id FROM runs WHERE {in_period})" if any(period) else "true"
     source = f"({group.rows.format(period=in_period, in_runs=in_runs)}) AS source"

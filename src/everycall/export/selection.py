@@ -17,15 +17,16 @@ from everycall.sql.passes import prepare
 SLICE_CHARACTERS = 3_300_000
 
 
-class Selection(NamedTuple):
+class IdSlices(NamedTuple):
     """Each slice is ids joined by commas, oldest first. `absent` counts the ids that the store does not hold."""
 
+    column: str
     slices: list[str]
     size: int
     absent: int
 
 
-class Period(NamedTuple):
+class TimeRange(NamedTuple):
     since: datetime | None = None
     until: datetime | None = None
 
@@ -34,7 +35,7 @@ class Period(NamedTuple):
         bounds = ((">=", self.since), ("<", self.until))
         return " AND ".join(f"{column} {sign} '{at.isoformat()}'::timestamptz" for sign, at in bounds if at) or "true"
 
-    def slices(self, session: Session, runs_each: int) -> list["Period"]:
+    def slices(self, session: Session, runs_each: int) -> list["TimeRange"]:
         """This period, cut into periods that hold about the same number of runs, and at most about `runs_each`."""
         within = f"FROM runs WHERE {self.holds('started_at')}"
         parts = -(-session.query(f"SELECT count(*) AS runs {within}").rows[0]["runs"] // runs_each)
@@ -42,27 +43,25 @@ class Period(NamedTuple):
             return [self]
         shares = [part / parts for part in range(1, parts)]
         [found] = session.query(f"SELECT quantile_disc(started_at, :shares) AS cuts {within}", {"shares": shares}).rows
-        return [Period(*bounds) for bounds in pairwise([self.since, *found["cuts"], self.until])]
+        return [TimeRange(*bounds) for bounds in pairwise([self.since, *found["cuts"], self.until])]
 
 
-def chosen_ids(session: Session, sql: str, params: Mapping[str, object], names: tuple[str, ...]) -> tuple[str, str]:
-    """The first of `names` that the query gives, and SQL for its distinct values, as `id`."""
+def select(session: Session, sql: str, params: Mapping[str, object], tables: Mapping[str, tuple[str, str]]) -> IdSlices:
+    """`tables` has the table and key for each column that the query may give. The first that it does give is used."""
     # By itself first, so that a mistake is placed in the user's own text.
     list(rows_of(session.stream(sql, params, explain=True)))
     last = next(each for each in reversed(Flavour().tokenize(sql)) if each.token_type is not TokenType.SEMICOLON)
     given = f"({sql[: last.end + 1]}) AS given"
     columns = _columns(session, sql, given, params)
-    for name in names:
-        if name in columns:
-            return name, f"SELECT DISTINCT {name}::text AS id FROM {given} WHERE {name} IS NOT NULL"
-    remedy = f"Select {' or '.join(names)}, as in: SELECT run_id FROM runs WHERE status = 'failed'."
-    raise QueryError("invalid_sql", "The query does not say what to export.", remedy)
-
-
-def select(session: Session, chosen: str, params: Mapping[str, object], table: str, key: str) -> Selection:
-    """The rows of `table` whose `key` is `chosen`. That runs only once, because it may be a random sample."""
-    sql = f"""SELECT item.{key} FROM ({chosen}) AS chosen LEFT JOIN {table} AS item ON item.{key} = chosen.id
-              ORDER BY item.started_at, chosen.id"""
+    name = next((name for name in tables if name in columns), None)
+    if name is None:
+        remedy = f"Select {' or '.join(tables)}, as in: SELECT run_id FROM runs WHERE status = 'failed'."
+        raise QueryError("invalid_sql", "The query does not say what to export.", remedy)
+    table, key = tables[name]
+    # The query runs only once, because it may be a random sample.
+    sql = f"""SELECT item.{key}
+              FROM (SELECT DISTINCT {name}::text AS id FROM {given} WHERE {name} IS NOT NULL) AS chosen
+              LEFT JOIN {table} AS item ON item.{key} = chosen.id ORDER BY item.started_at, chosen.id"""
     slices: list[str] = []
     ids: list[str] = []
     size = absent = characters = 0
@@ -76,7 +75,7 @@ def select(session: Session, chosen: str, params: Mapping[str, object], table: s
         if characters >= SLICE_CHARACTERS:
             slices.append(",".join(ids))
             ids, characters = [], 0
-    return Selection([*slices, ",".join(ids)] if ids else slices, size, absent)
+    return IdSlices(name, [*slices, ",".join(ids)] if ids else slices, size, absent)
 
 
 def _columns(session: Session, sql: str, given: str, params: Mapping[str, object]) -> list[str]:

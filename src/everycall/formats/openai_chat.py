@@ -144,9 +144,8 @@ def read_block(block: Json) -> Iterator[Part]:
                 yield _call(call, block, (key, index, "custom" if call.get("custom") else "function"))
         elif key == "images":  # Ollama's are base64, and OpenRouter's are blocks
             for index in range(len(value)):
-                yield from media_at("image", block, key, index, "image_url", "url") or [
-                    part_at("other", block, key, index)
-                ]
+                image = media_at("image", block, key, index, "image_url", "url")
+                yield from image or [part_at("other", block, key, index)]
         elif key in MEDIA_KEYS:
             kind, place = MEDIA_KEYS[key]
             subtype = value.get("format") if kind == "audio" else None

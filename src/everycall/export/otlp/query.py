@@ -5,7 +5,7 @@ A column is named after the attribute that it becomes.
 
 from typing import NamedTuple
 
-from everycall.export.selection import Period, in_slice, is_root
+from everycall.export.selection import TimeRange, in_slice, is_root
 
 # These come first in a row, in this order, and then the attributes, and then the content.
 HEAD = (
@@ -24,10 +24,10 @@ PROVIDERS = {
 }
 
 
-class Spans(NamedTuple):
-    """One sort of span. In `source`, `item` is its row and `run` is its run."""
+class SpanSource(NamedTuple):
+    """Where one kind of span comes from. In `rows`, `item` is its row and `run` is its run."""
 
-    source: str
+    rows: str
     id: str
     parent: str
     name: str
@@ -61,7 +61,7 @@ _IS_ROOT = is_root("kept", "run")
 _OPERATION = _renamed("item.operation", OPERATIONS)
 _CONVERSATION = {"gen_ai.conversation.id": "run.conversation_id"}
 
-RUNS = Spans(
+RUNS = SpanSource(
     f"runs AS item JOIN run ON run.run_id = item.run_id LEFT JOIN kept ON {_IS_ROOT}",
     "item.run_id",
     "NULL",
@@ -84,7 +84,7 @@ RUNS = Spans(
     },
     {"everycall.args": "item.input", "everycall.return": "item.output", "everycall.error": "kept.error"},
 )
-CALLS = Spans(
+CALLS = SpanSource(
     """branch AS kept JOIN run ON run.run_id = kept.run_id
        WHERE kept.call_id NOT IN (SELECT call_id FROM tool_calls WHERE call_id IS NOT NULL)""",
     "kept.call_id",
@@ -98,7 +98,7 @@ CALLS = Spans(
     },
     _CALL_CONTENT,
 )
-REQUESTS = Spans(
+REQUESTS = SpanSource(
     _of_run("model_requests"),
     "item.model_request_id",
     "item.call_id",
@@ -127,7 +127,7 @@ REQUESTS = Spans(
     {"request": "item.request", "response": "item.response"},
 )
 # A tool call and the project's call that carried it out are one span.
-TOOLS = Spans(
+TOOLS = SpanSource(
     _of_run(
         _numbered(
             "tool_calls",
@@ -151,7 +151,7 @@ TOOLS = Spans(
     },
     {"gen_ai.tool.call.arguments": "item.args", "gen_ai.tool.call.result": "item.result", **_CALL_CONTENT},
 )
-RETRIEVALS = Spans(
+RETRIEVALS = SpanSource(
     _of_run(_numbered("retrievals", "chunk_ids, corpus_version, embedding_version", "call_id, chunk_ids")),
     "item.run_id || '-retrieval-' || item.number",
     "item.call_id",
@@ -165,24 +165,24 @@ RETRIEVALS = Spans(
     },
     {},
 )
-SORTS = (RUNS, CALLS, REQUESTS, TOOLS, RETRIEVALS)
-ATTRIBUTES = tuple(dict.fromkeys(name for sort in SORTS for name in sort.attributes))
-CONTENT = tuple(dict.fromkeys(name for sort in SORTS for name in sort.content))
+SOURCES = (RUNS, CALLS, REQUESTS, TOOLS, RETRIEVALS)
+ATTRIBUTES = tuple(dict.fromkeys(name for source in SOURCES for name in source.attributes))
+CONTENT = tuple(dict.fromkeys(name for source in SOURCES for name in source.content))
 
 
-def _select(sort: Spans, names: tuple[str, ...]) -> str:
-    given = sort.attributes | sort.content
-    timed = {CALLS.id: "kept.{0}", TOOLS.id: "coalesce(kept.{0}, item.{0})"}.get(sort.id, "item.{0}")
+def _select(source: SpanSource, names: tuple[str, ...]) -> str:
+    given = source.attributes | source.content
+    timed = {CALLS.id: "kept.{0}", TOOLS.id: "coalesce(kept.{0}, item.{0})"}.get(source.id, "item.{0}")
     return f"""
         SELECT run.run_id, run.started_at AS run_started_at, run.service, run.revision_id,
-               {"item.parent_run_id" if sort is RUNS else "NULL"} AS parent_run_id, {SORTS.index(sort)} AS place,
-               {sort.id} AS id, {sort.parent} AS parent, {sort.name} AS name, {sort.kind} AS kind,
+               {"item.parent_run_id" if source is RUNS else "NULL"} AS parent_run_id, {SOURCES.index(source)} AS place,
+               {source.id} AS id, {source.parent} AS parent, {source.name} AS name, {source.kind} AS kind,
                {timed.format("started_at")} AS started_at, {timed.format("duration_ns")} AS duration_ns,
                {", ".join(f'{given.get(name, "NULL")} AS "{name}"' for name in names)}
-        FROM {sort.source}"""
+        FROM {source.rows}"""
 
 
-def span_query(by_ids: bool, period: Period, content: bool) -> str:
+def span_query(by_ids: bool, period: TimeRange, content: bool) -> str:
     """With `by_ids`, of the runs in the parameter `ids`. A span whose parent was not kept hangs from its run's."""
     names = (*ATTRIBUTES, *CONTENT * content)
     return f"""
@@ -202,7 +202,7 @@ def span_query(by_ids: bool, period: Period, content: bool) -> str:
                span.parent_run_id, span.name, span.kind, epoch_ns(span.started_at) AS start_ns, span.duration_ns,
                span.service, span.revision_id, revision.git_commit, (SELECT count(*) FROM run) AS total,
                {", ".join(f'span."{name}"' for name in names)}
-        FROM ({" UNION ALL ".join(_select(sort, names) for sort in SORTS)}) AS span
+        FROM ({" UNION ALL ".join(_select(source, names) for source in SOURCES)}) AS span
         LEFT JOIN branch AS above ON above.call_id = span.parent AND above.run_id = span.run_id
         LEFT JOIN revisions AS revision ON revision.revision_id = span.revision_id
         ORDER BY span.run_started_at, span.run_id, span.place > 0, span.started_at, span.place, span.id"""

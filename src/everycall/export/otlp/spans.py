@@ -9,7 +9,7 @@ from everycall import __version__
 from everycall.export.delivery import Piece
 from everycall.export.otlp import messages
 from everycall.export.otlp.query import ATTRIBUTES, CONTENT, HEAD, span_query
-from everycall.export.selection import Period, chosen_ids, rows_of, select
+from everycall.export.selection import TimeRange, rows_of, select
 from everycall.sql import Session
 from everycall.sql.cells import Row, as_json
 
@@ -53,15 +53,15 @@ class Traces:
     """The counts are final once the pieces end. `uncaptured` is the values that policy never meant to keep."""
 
     def __init__(
-        self, session: Session, sql: str | None, params: Mapping[str, object], period: Period, content: bool
+        self, session: Session, sql: str | None, params: Mapping[str, object], period: TimeRange, content: bool
     ) -> None:
         self.runs = self.running = self.uncaptured = 0
         # Sorting spans takes memory, so they come in slices.
         if sql is None:
             slices = [(each, "") for each in period.slices(session, SLICE_RUNS)]
         else:
-            _, chosen = chosen_ids(session, sql, params, ("run_id", "execution_id"))
-            slices = [(period, ids) for ids in select(session, chosen, params, "runs", "run_id").slices]
+            chosen = select(session, sql, params, dict.fromkeys(("run_id", "execution_id"), ("runs", "run_id")))
+            slices = [(period, ids) for ids in chosen.slices]
         self._slices = len(slices)
         answers = (session.stream(span_query(bool(ids), each, content), {"ids": ids}) for each, ids in slices)
         self._rows = chain.from_iterable(map(rows_of, answers))

@@ -3,13 +3,10 @@
 import gzip
 import os
 import re
-import time
-import urllib.error
 import urllib.request
-from email.message import Message
-from http.client import HTTPException
 from urllib.parse import unquote, urlsplit
 
+import urllib3
 from google.protobuf import json_format
 from google.protobuf.message import DecodeError
 from opentelemetry.proto.collector.trace.v1.trace_service_pb2 import ExportTraceServiceResponse
@@ -20,27 +17,32 @@ from everycall.export.delivery import ExportError, Piece
 
 HEADER_VARIABLES = ("OTEL_EXPORTER_OTLP_TRACES_HEADERS", "OTEL_EXPORTER_OTLP_HEADERS")
 RETRIED_STATUSES = (429, 502, 503, 504)
-RETRY_SECONDS = (0.25, 1, 4)
 LONGEST_WAIT_SECONDS = 60
 TIMEOUT_SECONDS = 30
 REPLY_BYTES = 64 << 10
-_PROTOBUF = "application/x-protobuf"
 _REMEDIES = {
     401: f"Put the receiver's credentials in {HEADER_VARIABLES[1]}.",
     403: f"Check the credentials in {HEADER_VARIABLES[1]}.",
     413: "Raise the receiver's limit on a request's size, or export without --content.",
+    **dict.fromkeys(RETRIED_STATUSES, "Try again later."),
 }
 _CHECK_URL = "Check that the URL is the receiver's OTLP/HTTP address for traces, which usually ends in /v1/traces."
 
 
-class _StayPut(urllib.request.HTTPRedirectHandler):
-    """A redirect would carry the credentials to an address that the user did not give, and drop the spans."""
+class _Retry(urllib3.Retry):
+    RETRY_AFTER_STATUS_CODES = frozenset()  # OTLP allows a retry only for RETRIED_STATUSES
 
-    def redirect_request(self, *_: object) -> None:
-        return None
+    def parse_retry_after(self, retry_after: str) -> float:
+        try:
+            return min(super().parse_retry_after(retry_after), LONGEST_WAIT_SECONDS)
+        except urllib3.exceptions.InvalidHeader:
+            return 0
 
 
-class Endpoint:
+RETRY = _Retry(3, allowed_methods=None, status_forcelist=RETRIED_STATUSES, backoff_factor=1, raise_on_status=False)
+
+
+class Receiver:
     """`name` is the URL without its query, which may hold a key. `rejected` counts spans that the receiver dropped."""
 
     def __init__(self, url: str) -> None:
@@ -49,34 +51,37 @@ class Endpoint:
         self.rejected = 0
         self.complaint = ""
         self._accepted = 0
-        self._headers = {"User-Agent": f"everycall/{__version__}", **_headers()}
-        self._headers |= {"Content-Type": _PROTOBUF, "Content-Encoding": "gzip"}
-        self._opener = urllib.request.build_opener(_StayPut)
+        self._headers = urllib3.HTTPHeaderDict({"User-Agent": f"everycall/{__version__}"})
+        self._headers.update(_headers() | {"Content-Type": "application/x-protobuf", "Content-Encoding": "gzip"})
+        self._pool = _pool(self._url)
 
     def send(self, piece: Piece) -> None:
-        request = urllib.request.Request(self._url, gzip.compress(piece.data, 1), self._headers)
-        for pause in (*RETRY_SECONDS, None):
-            try:
-                with self._opener.open(request, timeout=TIMEOUT_SECONDS) as reply:
-                    self._read(reply.headers, reply.read(REPLY_BYTES))
-                self._accepted += piece.items
-                return
-            except urllib.error.HTTPError as error:
-                error.close()
-                if pause is None or error.code not in RETRIED_STATUSES:
-                    remedy = "Try again later." if pause is None else _REMEDIES.get(error.code, _CHECK_URL)
-                    raise self._failure(f"answered with status {error.code}", remedy) from None
-                asked = error.headers.get("Retry-After", "")
-                time.sleep(min(int(asked), LONGEST_WAIT_SECONDS) if asked.isdecimal() else pause)
-            except (OSError, HTTPException) as error:
-                if pause is None:
-                    raise self._failure(f"cannot be reached ({getattr(error, 'reason', error)})", _CHECK_URL) from None
-                time.sleep(pause)
+        try:
+            # A redirect would carry the credentials to an address that the user did not give, and drop the spans.
+            with self._pool.request(
+                "POST",
+                self._url,
+                body=gzip.compress(piece.data, 1),
+                headers=self._headers,
+                retries=RETRY,
+                redirect=False,
+                timeout=TIMEOUT_SECONDS,
+                preload_content=False,
+            ) as reply:
+                if reply.status >= 300:
+                    remedy = _REMEDIES.get(reply.status, _CHECK_URL)
+                    raise self._failure(f"answered with status {reply.status}", remedy)
+                self._read(reply.headers.get("Content-Type", ""), reply.read(REPLY_BYTES))
+        except urllib3.exceptions.HTTPError as error:
+            # The error itself quotes the URL's query.
+            cause = getattr(error, "reason", None) or error
+            raise self._failure(f"cannot be reached ({cause.__cause__ or cause})", _CHECK_URL) from None
+        self._accepted += piece.items
 
-    def _read(self, headers: Message, body: bytes) -> None:
+    def _read(self, content_type: str, body: bytes) -> None:
         reply = ExportTraceServiceResponse()
         try:
-            if headers.get_content_type() == "application/json":
+            if content_type.lower().startswith("application/json"):
                 json_format.Parse(body or "{}", reply, ignore_unknown_fields=True)
             else:
                 reply.ParseFromString(body)
@@ -88,6 +93,20 @@ class Endpoint:
     def _failure(self, cause: str, remedy: str) -> ExportError:
         taken = self._accepted - self.rejected
         return ExportError(f"{self.name} {cause}{f', after it took {taken:,} spans' * bool(taken)}. {remedy}")
+
+
+def _pool(url: str) -> urllib3.PoolManager:
+    """urllib3 does not read the environment's proxy settings by itself."""
+    parts = urlsplit(url)
+    proxy = urllib.request.getproxies().get(parts.scheme)
+    if not proxy or urllib.request.proxy_bypass(parts.netloc):
+        return urllib3.PoolManager()
+    try:
+        address = urllib3.util.parse_url(proxy if "://" in proxy else f"http://{proxy}")
+        credentials = urllib3.make_headers(proxy_basic_auth=address.auth and unquote(address.auth))
+        return urllib3.ProxyManager(address._replace(auth=None).url, proxy_headers=credentials)
+    except ValueError:
+        raise EverycallError(f"{parts.scheme}_proxy is not an HTTP URL. Correct it, or unset it.") from None
 
 
 def _traces_url(url: str) -> str:
