@@ -50,6 +50,8 @@ def said(*blocks):
         ),
         ({"type": "reasoning", "summary": [], "content": [{"type": "reasoning_text", "text": "Hm"}]}, [THOUGHT]),
         ({"role": "assistant", "content": "Hi", "reasoning": "Hm"}, [THOUGHT, {"type": "text", "content": "Hi"}]),
+        ({"type": "reasoning", "summary": "Hm"}, [THOUGHT]),
+        ({"role": "user", "images": "aGk="}, [{"type": "other", "content": "aGk="}]),
         (said(NEW), [NEW]),
         (said({"type": "input_image", "file_id": "f"}), [{"type": "input_image", "file_id": "f"}]),
         ({"role": "assistant", "plan": "Look it up"}, [{"type": "other", "content": "Look it up"}]),

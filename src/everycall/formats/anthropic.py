@@ -27,7 +27,7 @@ class Body(msgspec.Struct):
 def read_request(body: bytes) -> Request:
     request = exchange.decode(body, Body)
     contents = [message.get("content") for message in exchange.since_last_reply(request.messages)]
-    blocks = [block for content in contents if type(content) is list for block in content]
+    blocks = [block for each in contents if type(each) is list for block in each if "tool_use_id" in block]
     return Request(
         model=request.model,
         streamed=bool(request.stream),

@@ -39,8 +39,8 @@ class Prompt(NamedTuple):
 def read_prompt(request: object) -> Prompt:
     body = request if isinstance(request, dict) else {}
     instructions = [part for key in INSTRUCTION_KEYS if body.get(key) for part in _parts(body[key], (key,))]
-    given = [key for key in HISTORY_KEYS if body.get(key) is not None]
-    messages = [_message(item, path) for key in given for item, path in _items(body[key], (key,))]
+    given = sorted((key for key in HISTORY_KEYS if body.get(key) is not None), key=lambda key: not body[key])
+    messages = [_message(item, path) for key in given[:1] for item, path in _items(body[key], (key,))]
     tools = next(filter(None, map(body.get, TOOL_KEYS)), None)
     return Prompt(instructions, messages if given else None, tools, _settings(body))
 

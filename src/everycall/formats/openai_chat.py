@@ -142,7 +142,7 @@ def read_block(block: Json) -> Iterator[Part]:
         elif key == "tool_calls":
             for index, call in enumerate(value):
                 yield _call(call, block, (key, index, "custom" if call.get("custom") else "function"))
-        elif key == "images":  # Ollama's are base64, and OpenRouter's are blocks
+        elif key == "images" and type(value) is list:  # Ollama's are base64, and OpenRouter's are blocks
             for index in range(len(value)):
                 image = media_at("image", block, key, index, "image_url", "url")
                 yield from image or [part_at("other", block, key, index)]

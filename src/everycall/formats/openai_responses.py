@@ -115,7 +115,9 @@ def find_answers(document: Json) -> Answers:
 def read_block(item: Json) -> Iterator[Part]:
     kind = item.get("type") or ""
     if kind == "reasoning":
-        places = [(key, index, "text") for key in ("summary", "content") for index in range(len(item.get(key) or ()))]
+        lists = [key for key in ("summary", "content") if item.get(key)]
+        sizes = {key: len(item[key]) if type(item[key]) is list else 1 for key in lists}
+        places = [(key, index, "text") for key, size in sizes.items() for index in range(size)]
         yield from [part_at("thinking", item, *place) for place in places] or [part_at("thinking", item)]
     elif kind == "input_file":
         yield from media_at("document", item, "file_url" if item.get("file_url") else "file_data")

@@ -59,10 +59,9 @@ class Layout(msgspec.Struct, kw_only=True):
 def part_at(kind: Kind, block: Any, *path: str | int, tool: ToolCall | ToolResult | None = None) -> Part:
     """The part at `path` in a block, or as far along it as the block goes."""
     for depth, step in enumerate(path):
-        try:
-            block = block[step]
-        except (LookupError, TypeError):
+        if step not in (block if type(block) is dict else range(len(block)) if type(block) is list else ()):
             return Part(kind, path[:depth], block, tool)
+        block = block[step]
     return Part(kind, path, block, tool)
 
 
