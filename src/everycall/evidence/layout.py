@@ -9,6 +9,13 @@ LIMITS, LIMITS_LOCK = "limits", "limits.lock"
 OUTBOX, UPLOAD_LOCK = "outbox", "upload.lock"
 UPKEEP_LOCK, READERS_LOCK = "upkeep.lock", "readers.lock"
 _ALWAYS = (UPKEEP_LOCK, READERS_LOCK, SEGMENTS, PACKS, DICTIONARY, DUMPS, LIVE)
+DOCKER_NOTICE = "docker-notice"
+TOP_LEVEL = frozenset(
+    (
+        *(".gitignore", *_ALWAYS, ERASURES, EXPORTS, STAGING, TRASH, INDEX, OUTBOX, UPLOAD_LOCK, DOCKER_NOTICE),
+        *(LEDGER, SIGNALS, TALLY, SCHEDULE, INVENTORY, LIMITS, LIMITS_LOCK),
+    )
+)
 
 # A file's name is unique in the store, and its ending tells its folder.
 _FOLDERS = {
@@ -71,8 +78,10 @@ def create(directory: str) -> None:
     os.makedirs(directory, 0o700, exist_ok=True)
     # A folder that holds other things, such as the project's root, is not ours to lock up or hide from git.
     if set(os.listdir(directory)) <= {".gitignore", *_ALWAYS}:
-        if os.stat(directory).st_uid == os.geteuid():
+        try:  # noqa: SIM105 (contextlib is slow to import)
             os.chmod(directory, 0o700)
+        except PermissionError:
+            pass  # It is another user's, who lets us write there.
         with open(f"{directory}/.gitignore", "a", opener=private) as ignore:
             if not ignore.tell():
                 ignore.write("*\n")
@@ -84,7 +93,7 @@ def create(directory: str) -> None:
 
 
 def private(file: str, flags: int) -> int:
-    return os.open(file, flags, 0o600)
+    return os.open(file, flags | os.O_NOFOLLOW, 0o600)
 
 
 def read(file: str) -> bytes:

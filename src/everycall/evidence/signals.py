@@ -2,14 +2,17 @@
 
 import os
 
-from everycall.evidence import layout
+from everycall.evidence import layout, owner
 
 DUMP, ERASE = b"d", b"e"
 
 
 def send(directory: str, signal: bytes) -> int:
     """Return the file's new length, which a process that has acted on the signal puts in its journal's header."""
-    with open(f"{directory}/{layout.SIGNALS}", "ab", buffering=0, opener=layout.private) as stream:
+    with (
+        owner.Acting(directory),
+        open(f"{directory}/{layout.SIGNALS}", "ab", buffering=0, opener=layout.private) as stream,
+    ):
         stream.write(signal)
         return stream.tell()
 

@@ -1,5 +1,6 @@
 """What an erasure tells readers and writers: a tombstone while it is under way, and a record for good."""
 
+import _blake2  # hashlib would load OpenSSL
 import sys
 from array import array
 from collections.abc import Container, Iterator
@@ -39,9 +40,7 @@ class Erasure(msgspec.Struct):
 
 
 def digest(text: str) -> bytes:
-    from _blake2 import blake2b  # hashlib would load OpenSSL
-
-    return blake2b(text.encode(errors="surrogatepass"), digest_size=DIGEST_BYTES).digest()
+    return _blake2.blake2b(text.encode(errors="surrogatepass"), digest_size=DIGEST_BYTES).digest()
 
 
 def pending(directory: str, *, strict: bool = True) -> list[Tombstone]:

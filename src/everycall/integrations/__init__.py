@@ -9,7 +9,7 @@ if TYPE_CHECKING:
     from everycall.recorder.recording import Recording
 
 # Each has `install(recording)`, which registers its watches. None imports the library that it watches.
-MODULES: tuple[str, ...] = ("http", "frameworks", "processes", "servers", "celery", "pytest")
+MODULES: tuple[str, ...] = ("http", "frameworks", "processes", "servers", "celery", "pytest", "reloaders")
 
 
 def install(recording: Recording) -> None:

@@ -12,6 +12,7 @@ from everycall.recorder.identity.project_code import ProjectCode
 from everycall.recorder.monitor import callbacks, calls, clock, interpreter, links, sight, spawns, sweeps, tape
 from everycall.recorder.monitor.watch import watch
 from everycall.recorder.process import forks, lineage, sigterm
+from everycall.recorder.process.users import Handover
 from everycall.recorder.retention import captured, dumps, endings, failures, policy
 from everycall.recorder.runs import current_session
 from everycall.recorder.scopes import Scope
@@ -66,7 +67,8 @@ class Recording:
         spawns.install()
         watch("/signal.py", "signal", returned=lambda frame, previous: sigterm.renew())
         for function in (os._exit, os.execv, os.execve):  # these run no exit hooks
-            spawns.before_builtin(function, self._save_what_there_is)
+            spawns.before_builtin(function, lambda _: self._save_what_there_is())
+        self._handover = Handover(settings.store)
         clock.calibrate()
         self._begin(dormant=not wanted)
         self.adopt(lineage.take_from_environment())
@@ -119,6 +121,7 @@ class Recording:
     def _before_fork(self) -> None:
         if not self.ended:
             self.writer.pause_for_fork()
+            self._handover.before_fork()
 
     def _after_fork(self) -> None:
         if self.ended:

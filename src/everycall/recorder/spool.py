@@ -8,12 +8,13 @@ from typing import TYPE_CHECKING, Any
 
 import msgspec
 
-from everycall.evidence import columns, frames, layout, limits, locks, outbox, sealed, signals, tally, tombstones
+from everycall.evidence import columns, frames, layout, limits, locks, outbox, owner, sealed, signals, tally, tombstones
 from everycall.evidence.facts import DICTIONARY, NO_REVISION, Fact, Facts, Feedback, Revision, Run
 from everycall.evidence.journal import Entry, Journal, OpenFacts, Start
 from everycall.evidence.tape import Tape
 from everycall.evidence.transpose import rows_where
 from everycall.recorder import faults
+from everycall.recorder.spooling import docker
 from everycall.recorder.spooling.denial import Denial
 from everycall.recorder.spooling.journal_file import JournalFile
 from everycall.recorder.spooling.known import KnownIds
@@ -61,7 +62,10 @@ class Spool:
         self._unsealed: list[str] = []
         self._behind = self._forsaken = self._dump_wanted = self._erasure_wanted = False
         self._signals_read = signals.length(self._directory)
-        self._attach(0)
+        with owner.Acting(self._directory):
+            self._attach(0)
+            if revision_id != NO_REVISION:
+                docker.warn_if_copied(settings.root, self._directory)
 
     def knows(self, table: type[Fact], identifier: object) -> bool:
         """Whether the revision's dictionary holds this id. It may wrongly say no."""
@@ -95,10 +99,11 @@ class Spool:
         now = self._now()
         header = sealed.Header([self._session], now, now, now, self._journal.sequence)
         data = sealed.encode_dump(header, (tombstones.without_runs(piece, self._denial.run_ids) for piece in pieces))
-        layout.publish(self._directory, f"{dump_id}.dump", data, self._session)
-        tally.add(self._directory, len(data))
-        if self._uploading:
-            outbox.add(self._directory, self._session, self._journal.sequence, f"{dump_id}.dump", data)
+        with owner.Acting(self._directory):
+            layout.publish(self._directory, f"{dump_id}.dump", data, self._session)
+            tally.add(self._directory, len(data))
+            if self._uploading:
+                outbox.add(self._directory, self._session, self._journal.sequence, f"{dump_id}.dump", data)
 
     def tick(self, *, at_once: bool = False) -> bool:
         """Seal the journal if that is due, and say whether it was sealed. What the disk refuses is tried again."""
@@ -132,9 +137,10 @@ class Spool:
         try:
             if self._behind:
                 self.append({}, {}, [])
-            self._seal(None)
-            self._read(self._journal.name).seal(self._directory, also=self._open.facts())
-            layout.remove(layout.path(self._directory, f"{self._session}.lock"))
+            with owner.Acting(self._directory):
+                self._seal(None)
+                self._read(self._journal.name).seal(self._directory, also=self._open.facts())
+                layout.remove(layout.path(self._directory, f"{self._session}.lock"))
         except OSError:
             pass
         finally:
@@ -229,7 +235,8 @@ class Spool:
 
     def _tick(self, now: int, at_once: bool) -> bool:
         if not self._journal.is_usable():
-            self._reattach()
+            with owner.Acting(self._directory):
+                self._reattach()
         self._read_signals()
         if self._erasure_wanted:
             self._denial.refresh()
@@ -237,14 +244,19 @@ class Spool:
         if self._generation_is_over(now):
             self._start_generation()
         if self._journal_is_over(now, at_once):
-            self._follow_limits({})
-            previous, self._journal = self._journal, self._begin_journal(self._journal.sequence + 1)
+            with owner.Acting(self._directory):
+                self._follow_limits({})
+                previous, self._journal = self._journal, self._begin_journal(self._journal.sequence + 1)
             previous.close()
             self._unsealed.append(previous.name)
             self._erasure_wanted = False
         if self._behind:
             self.append({}, {}, [])
-        return self._seal(self._open.facts() if self._uploading and self._unsealed else None)
+        if not self._unsealed:
+            return False
+        with owner.Acting(self._directory):
+            self._seal(self._open.facts() if self._uploading else None)
+        return True
 
     def _begin_journal(self, sequence: int) -> JournalFile:
         # The journals and current generations of all processes together stay small beside the budget.
@@ -285,14 +297,12 @@ class Spool:
     def _read(self, name: str) -> Journal:
         return Journal(name, layout.read(layout.path(self._directory, name)))
 
-    def _seal(self, checkpoint: Facts | None) -> bool:
-        due = bool(self._unsealed)
+    def _seal(self, checkpoint: Facts | None) -> None:
         while self._unsealed:
             last = len(self._unsealed) == 1
             if os.path.exists(layout.path(self._directory, self._unsealed[0])):
                 self._read(self._unsealed[0]).seal(self._directory, also={}, checkpoint=checkpoint if last else None)
             del self._unsealed[0]
-        return due
 
     def _read_signals(self) -> None:
         fresh = signals.since(self._directory, self._signals_read)

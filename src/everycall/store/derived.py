@@ -43,18 +43,18 @@ def _segments(part: str) -> list[str] | None:
 
 
 def _remove_part(part: str, even_in_use: bool) -> None:
-    import shutil
-
     try:
-        descriptor = os.open(part, os.O_RDONLY | os.O_DIRECTORY)
+        descriptor = os.open(part, os.O_RDONLY | os.O_DIRECTORY | os.O_NOFOLLOW)
     except (FileNotFoundError, NotADirectoryError):
         return
     try:
         if not even_in_use:
             fcntl.flock(descriptor, fcntl.LOCK_EX | fcntl.LOCK_NB)
-        shutil.rmtree(part, ignore_errors=True)
-    except BlockingIOError:
-        pass
+        for name in os.listdir(descriptor):
+            os.unlink(name, dir_fd=descriptor)
+        os.rmdir(part)
+    except OSError:
+        pass  # It is in use, or a reader is removing it.
     finally:
         os.close(descriptor)
 

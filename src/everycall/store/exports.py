@@ -6,7 +6,7 @@ from collections.abc import Iterable
 
 import msgspec
 
-from everycall.evidence import documents, layout, tombstones
+from everycall.evidence import documents, layout, owner, tombstones
 
 
 class Export(msgspec.Struct):
@@ -20,11 +20,11 @@ def log(directory: str | os.PathLike[str], kind: str, destination: str, run_ids:
     """Note that these runs are going to `destination`, a path or a URL without credentials. Call it before they do."""
     if digests := b"".join(map(tombstones.digest, set(run_ids))):
         store, name = os.fspath(directory), os.urandom(8).hex()
-        os.makedirs(f"{store}/{layout.EXPORTS}", 0o700, exist_ok=True)
         printable = destination.encode(errors="backslashreplace").decode()
-        layout.publish(
-            store, f"{name}.export", documents.encode(Export(time.time_ns(), kind, printable, digests)), name
-        )
+        data = documents.encode(Export(time.time_ns(), kind, printable, digests))
+        with owner.Acting(store):
+            os.makedirs(f"{store}/{layout.EXPORTS}", 0o700, exist_ok=True)
+            layout.publish(store, f"{name}.export", data, name)
 
 
 def holding(directory: str, run_ids: Iterable[str]) -> list[Export]:

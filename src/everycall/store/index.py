@@ -17,7 +17,7 @@ from contextlib import suppress
 import duckdb
 import msgspec
 
-from everycall.evidence import columns, layout
+from everycall.evidence import columns, layout, owner
 from everycall.evidence.facts import TABLES, Fact
 from everycall.progress import Progress
 from everycall.store.columnar import StagedRows, column_types, literal
@@ -95,7 +95,7 @@ class Part:
         return os.path.exists(self._path(_MANIFEST))
 
     def remove(self) -> None:
-        with suppress(OSError):
+        with suppress(OSError), owner.Acting(os.path.dirname(os.path.dirname(self.folder))):
             fcntl.flock(self._descriptor, fcntl.LOCK_EX | fcntl.LOCK_NB)
             shutil.rmtree(self.folder)
         self.release()
@@ -222,15 +222,29 @@ class Index:
     def _add(
         self, connection: duckdb.DuckDBPyConnection, selects: Mapping[type[Fact], str], segments: list[str]
     ) -> None:
+        # DuckDB's threads cannot act as the store's owner, so root builds a part elsewhere and leaves a copy.
+        if owner.other_user(self._snapshot.directory):
+            self.parts.append(part := _new_part(self._scratch, connection, selects, segments))
+            names = sorted(os.listdir(part.folder), key=lambda name: name == _MANIFEST)
+            files = {name: layout.read(f"{part.folder}/{name}") for name in names}
+            with suppress(OSError), owner.Acting(self._snapshot.directory):
+                self._admit(segments)
+                os.mkdir(copy := f"{self._folder}/{os.path.basename(part.folder)}", 0o700)
+                for name, data in files.items():
+                    layout.write(f"{copy}/{name}", data, durable=False)
+            return
         try:
-            # What was erased or expired since the snapshot was taken must not come back into the store.
-            for name in segments:
-                os.stat(layout.path(self._snapshot.directory, name))
-            with suppress(FileExistsError):
-                os.mkdir(self._folder, 0o700)
+            self._admit(segments)
             self.parts.append(_new_part(self._folder, connection, selects, segments))
         except (OSError, duckdb.IOException):
             self.parts.append(_new_part(self._scratch, connection, selects, segments))
+
+    def _admit(self, segments: list[str]) -> None:
+        """What was erased or expired since the snapshot was taken must not come back into the store."""
+        for name in segments:
+            os.stat(layout.path(self._snapshot.directory, name))
+        with suppress(FileExistsError):
+            os.mkdir(self._folder, 0o700)
 
 
 def _new_part(

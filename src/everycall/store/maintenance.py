@@ -2,10 +2,10 @@
 
 import os
 import time
-from collections.abc import Container, Iterable
-from contextlib import suppress
+from collections.abc import Container, Iterable, Iterator
+from contextlib import contextmanager, suppress
 
-from everycall.evidence import columns, documents, frames, layout, locks, outbox, tally
+from everycall.evidence import columns, documents, frames, layout, locks, outbox, owner, tally
 from everycall.evidence.facts import TABLES, Fact
 from everycall.evidence.journal import Journal, Start, read_start
 from everycall.store import ledger
@@ -252,12 +252,17 @@ class Maintenance:
         return "/".join((self.directory, *parts))
 
 
-def exclusive(directory: str, wait: float = 600) -> Maintenance:
+@contextmanager
+def exclusive(directory: str, wait: float = 600) -> Iterator[Maintenance]:
     """For commands, which wait for another's upkeep to end."""
-    lock = locks.acquire(f"{directory}/{layout.UPKEEP_LOCK}", wait=wait)
-    if lock is None:
-        raise frames.StoreError(f"Another process is tidying the store at {directory}. Try again when it is done.")
-    return Maintenance(directory, lock)
+    if user := owner.other_user(directory):
+        owner.give(directory, user, (0,))
+    with owner.Acting(directory):
+        lock = locks.acquire(f"{directory}/{layout.UPKEEP_LOCK}", wait=wait)
+        if lock is None:
+            raise frames.StoreError(f"Another process is tidying the store at {directory}. Try again when it is done.")
+        with Maintenance(directory, lock) as work:
+            yield work
 
 
 def new_name(kind: str) -> str:

@@ -4,9 +4,10 @@ import os
 import time
 from typing import TYPE_CHECKING
 
-from everycall.evidence import layout, limits, locks, tally
+from everycall.evidence import layout, limits, locks, owner, tally
 from everycall.evidence.frames import StoreError
-from everycall.store import schedule
+from everycall.store import schedule, tidying
+from everycall.store.maintenance import Maintenance
 
 if TYPE_CHECKING:
     from everycall.settings import Settings
@@ -27,14 +28,12 @@ def upkeep(settings: "Settings", *, exiting: bool = False) -> None:
     """
     started = time.monotonic()
     try:
-        if _is_due(settings) and (lock := locks.acquire(f"{settings.store}/{layout.UPKEEP_LOCK}", wait=0.1 * exiting)):
-            with lock:
-                from everycall.store import maintenance, tidying
-
+        if not _is_due(settings):
+            return
+        with owner.Acting(settings.store):
+            if lock := locks.acquire(f"{settings.store}/{layout.UPKEEP_LOCK}", wait=0.1 * exiting):
                 stop_at = started + SECONDS_AT_EXIT if exiting else float("inf")
-                with maintenance.Maintenance(
-                    settings.store, lock, time.monotonic() + SECONDS_PER_TURN, stop_at
-                ) as work:
+                with lock, Maintenance(settings.store, lock, time.monotonic() + SECONDS_PER_TURN, stop_at) as work:
                     tidying.tidy(work)
     except (OSError, StoreError):
         pass  # The spool and every reader meet the same trouble, and they report it.

@@ -8,7 +8,7 @@ from operator import attrgetter
 
 import msgspec
 
-from everycall.evidence import frames, journal, layout, locks, outbox, signals
+from everycall.evidence import frames, journal, layout, locks, outbox, owner, signals
 from everycall.evidence.outbox import Owed
 from everycall.upload.client import Client, ServerError
 from everycall.upload.messages import LARGEST_UPLOAD, Chunk, Receipt, Upload
@@ -76,11 +76,13 @@ class Shipper:
     def _read(self, owed: Owed) -> Chunk | None:
         file = outbox.path(self._directory, owed.name)
         try:
-            data = layout.read(file)
+            with owner.Acting(self._directory):
+                data = layout.read(file)
         except FileNotFoundError:
             return None
         if len(data) > LARGEST_UPLOAD - UPLOAD_BYTES:
-            os.rename(file, f"{file}.too-large")  # It would hold up all later files for ever.
+            with owner.Acting(self._directory):
+                os.rename(file, f"{file}.too-large")  # It would hold up all later files for ever.
             self.too_large.append(f"{file}.too-large")
             return None
         return Chunk(owed.name, sha256(data).hexdigest(), data)
@@ -94,7 +96,8 @@ class Shipper:
         if receipt is None or any(receipt.accepted.get(chunk.name) != chunk.sha256 for chunk in upload.chunks):
             raise ServerError(f"{self.client.url} gave no receipt.", "Check that it is an everycall server's address.")
         for chunk in upload.chunks:
-            layout.remove(outbox.path(self._directory, chunk.name))
+            with owner.Acting(self._directory):
+                layout.remove(outbox.path(self._directory, chunk.name))
             self.files += 1
             self.bytes += len(chunk.data)
         if receipt.renew_generation and upload.generation_at > self._renewed.get(upload.session, 0):

@@ -79,8 +79,8 @@ method_roles = cython.declare(dict, {})
 handed = cython.declare(dict, {})
 
 
-def before_builtin(function: Callable[..., object], hook: Callable[[], None]) -> None:
-    """Have a hook called before any call of a C function that is made under the function's own name."""
+def before_builtin(function: Callable[..., object], hook: Callable[[Any], None]) -> None:
+    """Have a hook called, with the first argument, before any call of a C function under the function's own name."""
     builtin_hooks[function] = hook
     CALLED_NAMES.add(function.__name__)
 
@@ -121,7 +121,7 @@ def on_call(callee: p_void, arguments: Arguments, count: cython.size_t, names: p
         elif role is RUNS_LOOP:
             count_loop(frame, 1)
         elif role is not MAY_CHANGE:
-            role()
+            role(cast(object, arguments[3]))
     except BaseException as error:
         report(error)
     return None

@@ -7,7 +7,7 @@ import os
 import time
 from typing import TYPE_CHECKING
 
-from everycall.evidence import layout, locks, outbox
+from everycall.evidence import layout, locks, outbox, owner
 from everycall.recorder import faults
 from everycall.recorder.writing.bell import Bell
 from everycall.recorder.writing.threads import start_thread, wait_until_gone
@@ -129,7 +129,11 @@ class Uploader:
     def _ship_orphans(self, shipper: Shipper) -> None:
         """What ended processes still owe. One process at a time sees to it."""
         store = self._settings.store
-        if time.monotonic() >= self._orphans_at and (lock := locks.acquire(f"{store}/{layout.UPLOAD_LOCK}")):
+        if time.monotonic() < self._orphans_at:
+            return
+        with owner.Acting(store):
+            lock = locks.acquire(f"{store}/{layout.UPLOAD_LOCK}")
+        if lock:
             with lock:
                 shipper.ship_all(also_of_live=False)
             self._orphans_at = time.monotonic() + ORPHANS_SECONDS

@@ -1,0 +1,61 @@
+"""Keep reloaders that watch every file from taking the store's writes for edits, and restarting for ever."""
+
+from __future__ import annotations
+
+import os
+import sys
+
+from everycall.recorder import faults
+from everycall.recorder.monitor.watch import argument, watch
+from everycall.recorder.process.children import replace_argument
+from everycall.settings import ROOT_VARIABLE
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from types import FrameType
+
+    from everycall.recorder.recording import Recording
+
+
+def install(recording: Recording) -> None:
+    store = recording.settings.store
+
+    def is_ours(path: str) -> bool:
+        return f"{os.path.realpath(path)}/".startswith(f"{os.path.realpath(store)}/")
+
+    def watchfiles_reports(frame: FrameType, _: object) -> None:
+        changes = argument(frame, "raw_changes")
+        replace_argument(frame, "raw_changes", {change for change in changes if not is_ours(change[1])})
+
+    def watchmedo_reacts(frame: FrameType, _: object) -> None:
+        # A trick takes no notice of a file being opened.
+        opened = getattr(sys.modules["watchdog.events"], "FileOpenedEvent", None)
+        if opened and is_ours(path := os.fsdecode(argument(frame, "event").src_path)):
+            replace_argument(frame, "event", opened(path))
+
+    watch("/watchfiles/main.py", "_prep_changes", started=watchfiles_reports)
+    for trick in ("AutoRestartTrick", "ShellCommandTrick"):
+        watch("/watchdog/tricks/__init__.py", f"{trick}.on_any_event", started=watchmedo_reacts)
+    _warn_of_unrecorded_reloader(store)
+
+
+def _warn_of_unrecorded_reloader(store: str) -> None:
+    """One that runs outside the recording is out of reach."""
+    name = os.path.basename(store)
+    if f"{store}/" in os.environ.get("WATCHFILES_CHANGES", ""):
+        remedy = f"--ignore-paths {store}"
+    elif (
+        "granian" in sys.modules
+        and "--reload" in sys.argv
+        and ROOT_VARIABLE not in os.environ
+        and store.startswith(f"{os.getcwd()}/")
+        and name not in " ".join([*sys.argv, os.environ.get("GRANIAN_RELOAD_IGNORE_DIRS", "")])
+    ):
+        remedy = f"--reload-ignore-dirs {name}"
+    else:
+        return
+    faults.warn(
+        "reloader",
+        f"the reloader restarts the program whenever the store changes. Give it {remedy}, "
+        "or start the reloader itself with `everycall run`.",
+    )
