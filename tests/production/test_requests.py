@@ -193,6 +193,18 @@ def test_bodies_are_bounded_and_redacted_in_every_encoding(project, serve):
     assert project.sql("SELECT count(*) FROM retained_calls WHERE args_state = 'truncated'") == [(1,)]
 
 
+def test_credentials_in_a_query_and_a_form_are_removed(project, serve):
+    project.write(SHOP)
+    server = serve(UVICORN)
+    path = "/refuse?page=2&key=hunter&Sig=hunter&token=hunter&code=hunter2Zq7xZq7xZq7x"
+    form = "code=NO&user%5Bpassword%5D=hunter&password_repeat=hunter&sessionid=hunter"
+    assert server.ask(path, form, Content_Type="application/x-www-form-urlencoded")[0] == 502
+    server.stop()
+    [row] = project.query(f"SELECT input['query'] AS query, input['body'] AS body {REQUESTS}").rows
+    assert "hunter" not in json.dumps(row)
+    assert (row["query"]["page"], row["body"]["code"]) == ("2", "NO")
+
+
 def test_a_handled_error_fails_the_run_only_with_a_5xx(project, serve):
     project.write(SHOP)
     server = serve(UVICORN)

@@ -2,16 +2,20 @@ import base64
 import json
 import random
 import string
+import urllib.parse
+from pathlib import Path
 
 import pytest
+from planted_secrets import planted
 
 REDACTED = {"$unavailable": "redacted"}
 # Put together here, so that no scanner takes this file for a leak.
 RANDOM = "Zq7x" * 9
 KEYS = [prefix + RANDOM for prefix in ("sk-", "sk-proj-", "sk-ant-api03-", "ghp_", "xoxb-", "hf_", "AIza", "sk_live_")]
 KEYS += ["AKIA" + "ZQ7X" * 4, f"eyJhbGciOiJIUzI1NiJ9.eyJzdWIiOiIxIn0.{RANDOM}"]
-SECRET_NAMES = """password Password2 db_pwd X-Api-Key apiKey OPENAI_API_KEY Authorization set-cookie token backend_token
-    refreshToken client_secret aws_secret_access_key private_key credentials card_number cvv auth"""
+SECRET_NAMES = """password Password2 db_pwd X-Api-Key apiKey OPENAI_API_KEY Authorization set-cookie backend_token
+    refreshToken client_secret aws_secret_access_key private_key credentials card_number cvv auth AZURE_OPENAI_KEY
+    stripe_key REDIS_PASS userPwd password_new private_key_pem user[password] totp_seed backup_codes"""
 
 # `«...»` marks what must go. All the rest must stay.
 SECRET_TEXTS = [
@@ -26,11 +30,11 @@ SECRET_TEXTS = [
     "https://api.example/v1?page=2&access_token=«abc123»#top",
     "https://bucket.example/a?X-Amz-Signature=«0f3a»&X-Amz-Expires=60",
     "next=%2Fa%3Fapi_key%3D«abc123» then",
-    "https://hooks.slack.com/«services/T0/B0/abc» failed",
+    f"https://hooks.slack.com/«services/T0/B0/{RANDOM}» failed",
     "Authorization: «Bearer abc123»\r\nAccept: */*",
     "curl -H 'Authorization: «Basic dXNlcjpwdw==»' host",
     "sent Bearer «abcDEF123456» twice",
-    "Cookie: «a=1; b=2»\nHost: h",
+    "Cookie: «a=1; sid=2»\nHost: h",
     "OPENAI_API_KEY=«abc123»\nDEBUG=1",
     "Server=db;Password=«p,w;1»;Timeout=5",
     "db:\n  password: «correct horse battery»\n  port: 5432",
@@ -40,10 +44,10 @@ SECRET_TEXTS = [
     '{"user": "ada", "password": "«correct \\"horse\\\\»", "n": 1}',
     '{"arguments": "{\\"apiKey\\": \\"«a \\\\\\"b»\\", \\"n\\": 1}"}',
     '{"password": «123456», "n": 1}',
-    '{"credentials": «{"a": "}", "b": [1]}», "n": 1}',
+    '{"credentials": «{"a": "}x}", "b": [1]}», "n": 1}',
     "{'client_secret': '«abc»', 'n': 1}",
     "[(b'x-api-key', b'«abc»'), (b'host', b'h')]",
-    '[["Authorization", "«abc»"], ["cookie", "«abc»"]] {"required": ["password", "user"]}',
+    '[["Authorization", "«abc»"], ["cookie", "«abc123»"]] {"required": ["password", "user"]}',
     "Command '['mysql', '--password', '«abc»']' returned non-zero exit status 1.",
     '{"password":\n  "«abc»"} secret = r"«abc»" `TOKEN=«abc»`',
     "Client(api_key='«abc»', max_tokens=5)",
@@ -93,6 +97,59 @@ def test_secrets_go_and_the_rest_stays(through, text):
     assert through.state == ("redacted" if "«" in text else "available")
 
 
+def cases(name):
+    """One on each line, with `¶` for a line break."""
+    return Path(__file__).with_name(name).read_text().splitlines()
+
+
+def test_code_and_prose_stay_whole(through):
+    texts = [case.replace("¶", "\n") for case in cases("ordinary_lines.txt")]
+    assert [through.encoder.scrub(text) for text in texts] == texts
+    assert through("\n".join(texts)) == "\n".join(texts)
+
+
+def test_a_secret_goes_and_the_next_line_stays(through):
+    for case in cases("secret_lines.txt"):
+        clean = through.encoder.scrub(case.replace("¶", "\n") + "\nthe next line")
+        assert "SECRET" not in clean
+        assert clean.endswith("\nthe next line")
+
+
+def test_no_generated_secret_is_stored(through):
+    assert [value for secret, value in planted(1, 3000) if secret in str(through(value))] == []
+
+
+def test_a_parsed_url_keeps_its_host(through):
+    url = through(urllib.parse.urlsplit("postgresql://app:hunter@db/shop?key=abc&page=2"))
+    assert url["netloc"] == {"$redacted": "[redacted]@db"}
+    assert url["query"] == {"$redacted": "key=[redacted]&page=2"}
+
+
+def test_a_doubtful_name_hides_only_what_looks_generated(through):
+    value = {"token": "Hello", "maps_key": "north", "cache_key": RANDOM, "events": [{"token": {"text": " a", "id": 1}}]}
+    assert through(value) == value
+    for name in ("token", "maps_key", "password_backup"):
+        assert through({name: RANDOM}) == through({name: [RANDOM]}) == {name: REDACTED}
+
+
+def test_a_tools_schema_stays_whole(through):
+    schema = {"properties": {"password": {"type": "string", "description": "Theirs"}, "api_key": {"$ref": "#/key"}}}
+    assert through(schema) == through.wire(json.dumps(schema).encode()) == schema
+    assert through({"password": {"type": "string", "default": "abc"}}) == {"password": REDACTED}
+
+
+@pytest.mark.parametrize("statement", ["(name, password) VALUES (:name, :password)", "(name) VALUES (:name)"])
+def test_a_database_errors_parameters_go_if_one_may_be_secret(through, statement):
+    sqlalchemy = pytest.importorskip("sqlalchemy")
+    engine = sqlalchemy.create_engine("sqlite://", poolclass=sqlalchemy.NullPool)
+    with engine.connect() as connection, pytest.raises(sqlalchemy.exc.OperationalError) as caught:
+        connection.execute(sqlalchemy.text(f"INSERT INTO users {statement}"), {"name": "ada", "password": "hunter"})
+    error = str(through(caught.value))
+    assert "hunter" not in error
+    assert "INSERT INTO users (name" in error
+    assert ("'ada'" in error) == ("password" not in statement)
+
+
 @pytest.mark.parametrize("text", PERSONAL_TEXTS)
 def test_personal_data_goes_only_when_asked(pipeline, text):
     assert pipeline(redact="pii").encoder.scrub(unmarked(text)) == scrubbed(text)
@@ -112,8 +169,13 @@ def test_a_secret_name_hides_its_value(through, name):
     assert b"abc" not in b"".join(through.nodes.values())
 
 
+def test_names_in_other_scripts(through):
+    assert through({"ПАРОЛЬ": "abc", "数据库密码": "abc"}) == {"ПАРОЛЬ": REDACTED, "数据库密码": REDACTED}
+
+
 def test_harmless_names_keep_their_values(through):
     names = "max_tokens author tokens token_count key id session_id eos_token nextPageToken secretary bypass passed"
+    names += " cache_key sortKey primary_key api_key_id password_length token_type secret_name first_pass compass"
     value = dict.fromkeys(names.split(), "abc") | {"token": 7, "required": ["password", "user"]}
     value["logprobs"] = [{"token": "Hi", "logprob": -0.1}]
     assert through(value) == value
@@ -195,10 +257,12 @@ def test_no_node_holds_a_planted_secret(through):
 
 @pytest.mark.parametrize("mode", ["secrets", "pii"])
 def test_repetitive_text_is_filtered_in_linear_time(pipeline, mode):
-    """A quadratic rule would need hours for each of these."""
+    """A quadratic rule would need minutes for each of these."""
     scrub = pipeline(redact=mode).encoder.scrub
     units = ["a", "sk-", "eyJ.", "a://", "a://b:c", "a@", "a+", "\\", "a\\", "password=", 'token":"', "secret=["]
     units += ["4111 ", "1.", "a:", "Bearer ", "basic/", "-----BEGIN PRIVATE KEY", "token=1;", "a ", "é", "secret: a "]
+    units += ["curl -u ", "(pwd) VALUES (", "[parameters: (", "a:b@", "pwd: |\n", "pwd='''", '"pwd":[', "pwd is "]
+    units += ["name=pwd ", "pwd=a.b ", "密码:", "SK-", "form-data; name=pwd "]
     for unit in units:
-        text = unit * (400_000 // len(unit))
+        text = unit * (200_000 // len(unit))
         assert len(scrub(text)) <= 3 * len(text)

@@ -5,13 +5,14 @@ from __future__ import annotations
 
 import cython
 from cython.cimports.everycall.recorder.encoding.walk import Walk
-from cython.cimports.everycall.recorder.redaction.fields import INERT, LEVEL, Fields
+from cython.cimports.everycall.recorder.redaction.fields import INERT, KEY_LIKE, LEVEL, Fields
 from cython.cimports.everycall.recorder.redaction.scan import Redactor
 from cython.cimports.everycall.recorder.snapshot import Buffer, Snapshot
 
 from everycall.recorder.capture import Capturer
 from everycall.recorder.encoding.pause import paused
 from everycall.recorder.encoding.reader import Irregular
+from everycall.recorder.redaction.entropy import is_random
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -63,9 +64,10 @@ class Encoder:
         """Filter a label, URL or comment. `strict` withholds it unless it `is_name` or `field` is an inert one."""
         name: bytes = field.encode(errors="replace")
         flags: cython.int = self.walk.redactor.fields.classify(name, len(name))
-        if flags & LEVEL or (self.walk.strict and not flags & INERT and not is_name):
-            return "[redacted]"
         data: bytes = text.encode(errors="backslashreplace")
+        is_secret = is_random(data) if flags & LEVEL == KEY_LIKE else flags & LEVEL
+        if is_secret or (self.walk.strict and not flags & INERT and not is_name):
+            return "[redacted]"
         # Its own, because the walk's may be in the middle of a text on another thread.
         redactor: Redactor = Redactor(self.walk.redactor.fields)
         if redactor.scan(data, len(data)):

@@ -6,6 +6,9 @@ from __future__ import annotations
 import cython
 
 from everycall.recorder.capture import NOT_CAPTURED
+from everycall.recorder.capturing.classes import REDACTED
+from everycall.recorder.redaction.entropy import is_secret_value
+from everycall.recorder.redaction.names import PARAMETERS
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -80,7 +83,10 @@ def fields_of(query: str) -> dict[str, object]:
 def _grouped(pairs: list[Any]) -> dict[str, object]:
     groups: dict[str, list[object]] = {}
     for name, value in pairs:
-        groups.setdefault(name, []).append(value)
+        # Elsewhere a `key` or a `signature` is ordinary data, so the filter would keep it.
+        level = PARAMETERS.get(name.lower())
+        is_secret = level and type(value) is str and is_secret_value(level, value.encode(errors="replace"))
+        groups.setdefault(name, []).append(REDACTED if is_secret else value)
     return {name: values[0] if len(values) == 1 else values for name, values in groups.items()}
 
 

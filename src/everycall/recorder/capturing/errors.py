@@ -17,8 +17,8 @@ from everycall.recorder.capturing.attributes import (
     slot_names,
     stored,
 )
-from everycall.recorder.capturing.classes import Tagged, is_scalar, quoted_name
-from everycall.recorder.redaction.names import is_secret_name
+from everycall.recorder.capturing.classes import REDACTED, Tagged, is_scalar, quoted_name
+from everycall.recorder.redaction.names import is_secret_name, names_secret
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -46,6 +46,10 @@ def describe(error: Any, slots: Any, in_project: Callable[[Any], Any]) -> Any:
         for name, value in fields.items()
         if value is not None and name not in ("obj", "object", "doc", "exceptions", "print_file_and_line")
     }
+    # A database's parameters are named only in its statement.
+    statement, is_positional = attributes.get("statement"), type(attributes.get("params", {})) is not dict
+    if is_positional and type(statement) is str and names_secret(statement.encode(errors="replace")):
+        attributes["params"] = REDACTED
     cause = _cause(error)
     if cause is None and not _suppressed(error):
         cause = _context(error)

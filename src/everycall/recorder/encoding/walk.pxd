@@ -26,5 +26,7 @@ cdef class Walk:
     cdef int key(self) except -2
     cdef int field(self, int flags) except -1
     cdef int named_level(self, bint only_option) except -1
-    cdef bint precedes_probability(self) except -1
+    cdef int next_name(self) except -1
+    cdef bint holds_secret(self, int level) except -1
+    cdef bint is_schema(self) except -1
     cdef int remove(self) except -1

@@ -6,7 +6,7 @@ from cython.cimports.everycall.recorder.encoding.memo import Entry, Memo
 from cython.cimports.everycall.recorder.encoding.nodes import Chunks, Nodes, quick_hash
 from cython.cimports.everycall.recorder.encoding.reader import Reader
 from cython.cimports.everycall.recorder.encoding.scalars import Scalars
-from cython.cimports.everycall.recorder.redaction.fields import INERT, LEVEL, SECRET, SECRET_TEXT
+from cython.cimports.everycall.recorder.redaction.fields import INERT, KEY_LIKE, LEVEL, LISTED, SECRET, SECRET_TEXT
 from cython.cimports.everycall.recorder.redaction.scan import Redactor
 from cython.cimports.everycall.recorder.snapshot import BINARY, CUT, FLOAT, MAX_DEPTH, STRUCTURE, TAGGED
 from cython.cimports.libc.stdint import uint64_t
@@ -17,6 +17,8 @@ from msgspec.json import Decoder
 from everycall.evidence.values import stored_key
 from everycall.recorder.encoding.pause import pause
 from everycall.recorder.encoding.reader import Irregular
+from everycall.recorder.redaction.entropy import is_secret_value
+from everycall.recorder.redaction.literals import SCHEMA_KEYS
 
 # A smaller list or object stays inside its parent: a node costs two cids.
 MIN_NODE = cython.declare(cython.Py_ssize_t, 128)
@@ -30,7 +32,6 @@ DROPPED = cython.declare(cython.int, -1)
 TAG = cython.declare(cython.int, 16)
 NAMING = cython.declare(cython.int, 32)
 VALUE = cython.declare(cython.int, 64)
-TOKEN = cython.declare(cython.int, 128)
 
 REDACTED = cython.declare(bytes, b'{"$unavailable":"redacted"}')
 parse_float = cython.declare(object, Decoder(float).decode)
@@ -166,7 +167,7 @@ class Walk:
         while True:
             start: cython.Py_ssize_t = self.out.used
             # The value of a header such as ("Authorization", ...), or of an option such as "--password".
-            if level >= SECRET_TEXT:
+            if level >= KEY_LIKE:
                 self.field(level)
                 level = 0
             else:
@@ -225,11 +226,8 @@ class Walk:
             else:
                 self.withholding = withholding if flags & TAG else self.strict and not flags & INERT
                 # {"name": "Authorization", "value": ...}
-                if flags & NAMING and self.reader.at_string():
-                    source: cython.p_const_uchar = self.reader.at
-                    self.reader.string()
-                    named = self.redactor.fields.classify(self.reader.text, self.reader.length) & LEVEL
-                    self.reader.at = source
+                if flags & NAMING:
+                    named = self.next_name()
                 self.field(max(flags & LEVEL, named) if flags & VALUE else flags)
             if flags == DROPPED or (self.strict and self.kept == kept):
                 self.out.used = start
@@ -271,34 +269,86 @@ class Walk:
         self.out.put(ord(":"))
         if (length == 4 and memcmp(name + 1, b"ame", 3) == 0) or (length == 3 and memcmp(name + 1, b"ey", 2) == 0):
             return flags | NAMING
-        if length == 5 and memcmp(name + 1, b"alue", 4) == 0:
+        if length == 3 and memcmp(name, b"loc", 3) == 0:
+            return flags | NAMING
+        if length == 5 and (memcmp(name + 1, b"alue", 4) == 0 or memcmp(name, b"input", 5) == 0):
             return flags | VALUE
-        return flags | TOKEN if length == 5 and memcmp(name, b"token", 5) == 0 else flags
+        return flags
+
+    def next_name(self) -> cython.int:
+        """The level of the next value taken as a name, or as a path that ends in one, without consuming it."""
+        reader: Reader = self.reader
+        start: cython.p_const_uchar = reader.at
+        level: cython.int = 0
+        is_path: cython.bint = reader.take(ord("["))
+        while reader.at_string() or (is_path and ord("0") <= reader.peek() <= ord("9")):
+            if reader.at_string():
+                reader.string()
+                level = self.redactor.fields.classify(reader.text, reader.length) & LEVEL
+            else:
+                reader.literal()
+            if not (is_path and reader.take(ord(","))):
+                break
+        reader.at = start
+        return level
 
     def field(self, flags: cython.int) -> cython.int:
         """Write a value, or remove it for its name. Whether a secret was null or switched off is no secret."""
         first: cython.uchar = self.reader.peek()
-        if flags & LEVEL < SECRET_TEXT or first in b"ntf" or first == STRUCTURE:
+        level: cython.int = flags & LEVEL
+        if level < KEY_LIKE or first in b"ntf" or first == STRUCTURE:
             # A system prompt or a document is sent again as often as the messages are.
             return self.remembered(flags) if self.depth == 1 and first not in b"[{" else self.value(False)
-        if flags & LEVEL < SECRET:
-            is_number: cython.bint = first == FLOAT or ord("-") <= first <= ord("9")
-            if is_number or (flags & TOKEN and self.precedes_probability()):
-                return self.value(False)
-        return self.remove()
+        if level < SECRET and (first == FLOAT or ord("-") <= first <= ord("9")):
+            return self.value(False)
+        start: cython.p_const_uchar = self.reader.at
+        is_kept: cython.bint = level < LISTED and self.is_schema()
+        self.reader.at = start
+        if level < SECRET_TEXT and not is_kept:
+            # The fields of an object under `vault_key` or `auth_settings` speak for themselves.
+            is_kept = (level == KEY_LIKE and first == ord("{")) or not self.holds_secret(level)
+            self.reader.at = start
+        return self.value(False) if is_kept else self.remove()
 
-    def precedes_probability(self) -> cython.bint:
-        """Whether this value is a model's own token, which comes with its probability."""
+    def holds_secret(self, level: cython.int) -> cython.bint:
+        """Read a value under a name that leaves room for doubt. A model's own token comes with its probability."""
         reader: Reader = self.reader
-        start: cython.p_const_uchar = reader.at
-        found: cython.bint = False
-        if reader.at_string():
+        depth: cython.Py_ssize_t = 0
+        while True:
+            first: cython.uchar = reader.peek()
+            if first in b"[{" or (depth and first in b"]},:"):
+                depth += (first in b"[{") - (first in b"]}")
+                reader.at += 1
+            elif first == CUT:
+                reader.token()
+                continue
+            elif reader.at_string() or first == BINARY:
+                reader.token() if first == BINARY else reader.string()
+                if reader.peek() != ord(":") and is_secret_value(level, reader.text[: min(reader.length, 256)]):
+                    if depth or not (reader.take(ord(",")) and reader.at_string()):
+                        return True
+                    reader.string()
+                    return reader.text[: reader.length] not in (b"logprob", b"bytes")
+            else:
+                reader.skip()
+            if not depth:
+                return False
+
+    def is_schema(self) -> cython.bint:
+        """Read a value, to tell whether it only describes a field, as in a tool's JSON schema."""
+        reader: Reader = self.reader
+        if not reader.take(ord("{")):
+            return False
+        while reader.at_string():
+            reader.string()
+            key: bytes = reader.text[: reader.length]
+            reader.expect(ord(":"))
+            if key not in SCHEMA_KEYS and not (key == b"default" and reader.peek() == ord("n")):
+                return False
             reader.skip()
-            if reader.take(ord(",")) and reader.at_string():
-                reader.string()
-                found = reader.text[: reader.length] in (b"logprob", b"bytes")
-        reader.at = start
-        return found
+            if not reader.take(ord(",")):
+                return True
+        return False
 
     def remove(self) -> cython.int:
         self.reader.skip()

@@ -2,9 +2,11 @@
 cdef enum:
     HARMLESS = 0
     PERSONAL = 1
-    SECRET_TEXT = 2
-    SECRET = 3
-    SECRET_LINE = 4
+    KEY_LIKE = 2
+    TOKEN = 3
+    SECRET_TEXT = 4
+    SECRET = 5
+    LISTED = 7
     LEVEL = 7
     INERT = 8
 
@@ -13,5 +15,7 @@ cdef class Fields:
     cdef frozenset redacted
     cdef frozenset inert
     cdef bint hides_personal
+    cdef unsigned int trigrams[1024]
+    cdef int expect(self, bytes stem) except -1
     cdef int classify(self, const unsigned char *name, Py_ssize_t length) except -1
     cdef int learn(self, bytes name) except -1

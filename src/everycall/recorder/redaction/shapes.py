@@ -1,15 +1,29 @@
 """The shapes of credentials, card numbers and personal data. Each function reads a short window of text."""
 
+import functools
 import re
+
+from everycall.recorder.redaction import gitleaks
+from everycall.recorder.redaction.entropy import is_random
 
 WINDOW = 64
 
-# The prefix of a vendor's key, and the shortest such key.
-_KEYS = """sk-:16 sk_:20 rk_live_:20 rk_test_:20 whsec_:24 gsk_:24 xai-:24 pplx-:24 hf_:24 r8_:24 nvapi-:24 csk-:24
-    fw_:24 tgp_v1_:24 pcsk_:24 tvly-:24 lsv2_:24 ghp_:24 gho_:24 ghu_:24 ghs_:24 ghr_:24 github_pat_:30 glpat-:24
-    xoxb-:20 xoxp-:20 xoxa-:20 xoxs-:20 xoxe-:20 xapp-:20 npm_:36 pypi-AgE:36 dop_v1_:36 shpat_:32 sbp_:36
-    sb_secret_:24 dckr_pat_:24 hvs.:24 lin_api_:24 ntn_:36 GOCSPX-:24 ya29.:24 SG.:40 AIza:35 AKIA:20 ASIA:20 eyJ:24"""
-KEY_PREFIXES = {prefix.encode(): int(least) for prefix, least in (entry.split(":") for entry in _KEYS.split())}
+# What gitleaks lacks or takes too narrowly, in its table's form. A prefix that ends in `/` is a webhook's address.
+_MORE_SHAPES = {
+    "-._": """sk->13 sk_>17 whsec_>18 gsk_>20 xai->20 pplx->19 hf_>21 r8_>21 nvapi->18 csk->20 fw_>21 tgp_v1_>17
+        pcsk_>19 tvly->19 lsv2_>19 ghp_>20 gho_>20 ghu_>20 ghs_>20 ghr_>20 github_pat_>19 glpat->18 xoxb->15 xoxp->15
+        xoxa->15 xoxs->15 xoxe->15 xapp->15 pypi-AgE>28 sbp_>32 sb_secret_>14 dckr_pat_>15 hvs.>20 lin_api_>16 ntn_>32
+        GOCSPX->17 ya29.>19 SG.>37 AIza>31 atlasv1.>60 ATATT3>100 eyJ>21""",
+    "-/@_": "hooks.slack.com/>12 discord.com/api/webhooks/>40 webhook.office.com/>40",
+}
+_ALPHANUMERIC = bytes(byte for byte in range(128) if chr(byte).isalnum())
+# By its first two bytes: a key's prefix, its alphabet, how many characters follow, and whether exactly so many.
+KEYS: dict[int, list[tuple[bytes, bytes, int, bool]]] = {}
+for _signs, _rows in (*_MORE_SHAPES.items(), *gitleaks.SHAPES.items()):
+    _alphabet = _ALPHANUMERIC + _signs.encode()
+    for _row in _rows.encode().split():
+        _prefix, _, _length = _row.replace(b"=", b">").partition(b">")
+        KEYS.setdefault(_row[0] << 8 | _row[1], []).append((_prefix, _alphabet, int(_length), b"=" in _row))
 
 _END = rb"(?![\w-]|\.\d)"
 # Words joined by hyphens or underscores are a name, not a key.
@@ -22,7 +36,7 @@ _ISSUERS = {
 }
 _OCTET = rb"(?:25[0-5]|2[0-4]\d|1?\d?\d)"
 _GROUP = rb"[0-9A-Fa-f]{1,4}"
-_PERSONAL = re.compile(
+_PERSONAL = (
     rb"(?:\+\d(?:[ .()-]{0,2}\d){7,14}"
     rb"|(?:1[ .-])?(?:\(\d{3}\) ?|\d{3}[ .-])\d{3}[ .-]\d{4}"
     rb"|0[1-9]\d{0,3}[ /-]\d{3,4}[ -]?\d{3,4}|0[1-9](?:[ .]\d\d){4}"
@@ -32,18 +46,26 @@ _PERSONAL = re.compile(
     rb"|(?=[A-Fa-f:]{0,8}\d)(?:%(group)s:){1,6}(?::%(group)s){1,6}"
     rb")%(end)s" % {b"octet": _OCTET, b"group": _GROUP, b"end": _END}
 )
-_IBAN = re.compile(rb"[A-Z]{2}\d\d(?: ?[A-Z0-9]){11,30}")
+_IBAN = rb"[A-Z]{2}\d\d(?: ?[A-Z0-9]){11,30}"
 
 
-def is_key(window: bytes, prefix: bytes, length: int) -> bool:
-    """Whether a word of this `length` that starts with a vendor's prefix is one of its keys."""
-    if length < KEY_PREFIXES[prefix]:
-        return False
-    if prefix in (b"AKIA", b"ASIA"):
-        return length == 20 and window[:20].isupper()
-    if prefix == b"AIza":
-        return length < WINDOW
-    return _RANDOM.search(window, len(prefix), length) is not None
+@functools.cache
+def personal_patterns() -> tuple[re.Pattern[bytes], re.Pattern[bytes]]:
+    """Compiled only where they are used, as that takes most of a millisecond."""
+    return re.compile(_PERSONAL), re.compile(_IBAN)
+
+
+def is_key(prefix: bytes, rest: bytes) -> bool:
+    """Whether what follows a vendor's prefix, in its alphabet and at its length, is one of its keys."""
+    if prefix == b"eyJ":  # Other base64 of a JSON object starts like a JWT, but has no dots.
+        return b".ey" in rest or rest.count(b".") >= 2
+    if prefix.endswith(b"/"):
+        return any(map(is_random, rest.split(b"/")))
+    if len(prefix) == 2:
+        return not rest.strip(b"0123456789abcdefABCDEF")
+    if len(prefix) == 4 and prefix.isupper() and len(rest) == 16:
+        return rest.isupper()
+    return _RANDOM.search(rest) is not None
 
 
 def card_length(window: bytes) -> int:
@@ -58,9 +80,10 @@ def card_length(window: bytes) -> int:
 
 def personal_length(window: bytes) -> int:
     """How many bytes at the start are a phone number, an IP address, a US social security number or an IBAN."""
-    if match := _PERSONAL.match(window):
+    personal, iban = personal_patterns()
+    if match := personal.match(window):
         return match.end()
-    if match := _IBAN.match(window):
+    if match := iban.match(window):
         # The match may have run on into the next word.
         for end in range(match.end(), 14, -1):
             if not window[end : end + 1].isalnum() and _is_iban(window[:end].replace(b" ", b"").decode()):
