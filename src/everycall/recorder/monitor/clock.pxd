@@ -2,12 +2,26 @@ from libc.stdint cimport int64_t, uint64_t
 
 cdef extern from *:
     """
+    #include <time.h>
     #if defined(__x86_64__)
     #define everycall_cycles() __builtin_ia32_rdtsc()
+    #elif defined(__aarch64__)
+    static inline uint64_t everycall_cycles(void) {
+        uint64_t count;
+        __asm__ __volatile__("mrs %0, cntvct_el0" : "=r"(count));
+        return count;
+    }
     #else
     #define everycall_cycles() 0
     #endif
+    /* On macOS, CLOCK_MONOTONIC ticks in microseconds and runs on during sleep. */
+    #ifdef __APPLE__
+    #define EVERYCALL_SYSTEM_CLOCK CLOCK_UPTIME_RAW
+    #else
+    #define EVERYCALL_SYSTEM_CLOCK CLOCK_MONOTONIC
+    #endif
     """
+    const int SYSTEM_CLOCK "EVERYCALL_SYSTEM_CLOCK"
     uint64_t cycles "everycall_cycles" ()
 
 cdef struct Scale:

@@ -2,11 +2,12 @@
 """A monotonic clock in nanoseconds: the cycle counter where the kernel trusts it, else the system's."""
 
 import cython
-from cython.cimports.everycall.recorder.monitor.clock import Scale, cycles, now, scale
+from cython.cimports.everycall.recorder.monitor.clock import SYSTEM_CLOCK, Scale, cycles, now, scale
 from cython.cimports.libc.stdint import int64_t, uint64_t
-from cython.cimports.posix.time import CLOCK_MONOTONIC, CLOCK_REALTIME, clock_gettime, timespec
+from cython.cimports.posix.time import CLOCK_REALTIME, clock_gettime, timespec
 
 CLOCK_SOURCE = "/sys/devices/system/clocksource/clocksource0/current_clocksource"
+CYCLE_COUNTERS = (b"tsc\n", b"arch_sys_counter\n")  # Linux's names for x86's and Arm's
 SHORTEST_BASELINE_NS = 1_000_000
 # A rate further than this from the last one means that the machine slept or moved, not that it was mismeasured.
 LARGEST_CORRECTION = 0.01
@@ -23,7 +24,7 @@ def read(which: cython.int) -> int64_t:
 
 
 def system_now() -> int64_t:
-    return read(CLOCK_MONOTONIC)
+    return read(SYSTEM_CLOCK)
 
 
 def wall(instant: int64_t) -> int64_t:
@@ -56,7 +57,7 @@ def calibrate() -> None:
     """Start using the cycle counter, if it is the kernel's own clock source."""
     try:
         with open(CLOCK_SOURCE, "rb") as source:
-            if source.read() != b"tsc\n" or not cycles():
+            if source.read() not in CYCLE_COUNTERS or not cycles():
                 return
     except OSError:
         return
