@@ -1,6 +1,6 @@
 """The filter's two errors: secrets that it misses in a generated set, and ordinary lines that it alters.
 
-python benchmarks/redaction.py [--show] [CORPUS ...]
+python benchmarks/redaction.py [--show] [--seed N] [CORPUS ...]
 
 CPython's Lib/ is always read. A corpus is a folder of source and documents, or a `.jsonl.xz` of model traffic whose
 `request` fields hold JSON bodies.

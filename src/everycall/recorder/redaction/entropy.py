@@ -20,7 +20,7 @@ def is_jumbled(text: bytes, run: int = 4) -> bool:
 
 def is_random(text: bytes) -> bool:
     """Whether it looks like a generated key, and not like a name, a path or a sentence."""
-    if len(text) < 8 or text.translate(None, PATH + b"-+/=~") or text.startswith(b"/"):
+    if len(text) < 8 or text.translate(None, PATH + b"-+/=~") or (text.startswith(b"/") and not is_jumbled(text)):
         return False
     if len(text) < 16:
         return text.isalnum() and has(text, DIGITS) and is_jumbled(text)

@@ -1,5 +1,6 @@
 """Tell a quoted or lone secret from a placeholder, a name or a sentence. Each function reads part of one line."""
 
+import functools
 import re
 
 from everycall.recorder.redaction.entropy import DIGITS, LETTERS, PATH, has, is_random, is_secret_value
@@ -17,7 +18,7 @@ CONSTANTS = _words("null None true false True False b u")
 SCHEMA_KEYS = _words("type title description format anyOf oneOf $ref items minLength maxLength pattern writeOnly")
 TYPES = _words("str string bytes int integer bool boolean float number any object dict list text type unknown")
 _KEYWORDS = TYPES | _words("""null none nil true false undefined yes no on off required optional await new not lambda
-    function async self this include omit same-origin inherit !vault""")
+    function async self this include omit same-origin inherit redacted !vault""")
 PROSE = _words("""a an the to for of if is are be or and with in on as by from that this it not your you must use used
     when optional required""")
 _ALGORITHMS = _words("base sha sha- md aes aes- utf- argon pbkdf oauth uint int hs rs es")
@@ -26,7 +27,7 @@ SCHEMES = _words("bearer basic token digest apikey api-key bot key negotiate ntl
 _placeholder = re.compile(
     # Templates, shell variables and format fields.
     rb"\$?\{[{%]|[$#]?\{[\w.:!\[\]()'\" -]*\}|\$\(|\$(?:[A-Z_]+|[a-z_]+|[A-Z]\w*_\w+|\d)$|%\w+%$|os\.environ/"
-    rb"|%(?:\(\w+\))?[srd](?!\w)"
+    rb"|%(?:\(\w+\))?[srd](?![^\s,;:)'\"&\\])"
     # What documents write in place of a secret.
     rb"|<[\w /.-]+>|\[[A-Za-z ]+\]+$|[*.xX#?_-]*$|(?:your|YOUR)[-_ ]|[\w-]{0,12}(?:\.\.\.|\*\*\*+)$"
 ).match
@@ -78,7 +79,7 @@ def is_secret_string(level: int, style: int, name: bytes, before: bytes, text: b
         return is_lone_secret(level, text) or (name.isupper() and level >= SECRET and not is_prose(text))
     # Two strings side by side are as often two names.
     if style == ARGUMENT and (level < SECRET or ((text.islower() or b"_" in text) and is_name(text))):
-        return is_lone_secret(SECRET, text)
+        return is_lone_secret(KEY_LIKE if level == KEY_LIKE else SECRET, text)
     # Under `token` and `auth` stand patterns, colours, addresses and object identifiers too.
     is_other = text.startswith((b"#", b"[", b"(", b"^", b"http")) or (b"." in text and not text.strip(DIGITS + b"."))
     if (level < SECRET and is_other) or len(text) < 2 or (len(text) < 4 and not has(text, PATH)):
@@ -89,7 +90,7 @@ def is_secret_string(level: int, style: int, name: bytes, before: bytes, text: b
 
 def is_stand_in(name: bytes, text: bytes) -> bool:
     """Whether it is a placeholder, a keyword or a type, or lacks what a secret of this name must have."""
-    if _placeholder(text) or text.lower().rstrip(b".:]}),?") in _KEYWORDS:
+    if _placeholder(text) or text.lower().rstrip(b".:]}),?`") in _KEYWORDS:
         return True
     is_card = name.lower().endswith((b"card", b"number"))
     return not has(text, DIGITS) if is_card else _is_plain_cookie(name, text)
@@ -102,6 +103,7 @@ def echoes(name: bytes, text: bytes) -> bool:
     return same_words or text == name or (b"_" in name and text.lower() == name.lower())
 
 
+@functools.lru_cache(1024)
 def is_name(word: bytes) -> bool:
     """Whether a value is itself what a secret might be called."""
     return sensitivity(word.decode(errors="replace")) >= KEY_LIKE or word.lower().endswith(b"key")

@@ -117,7 +117,7 @@ class NamedValues:
         else:
             return end
         # A text may be a query without its `?`, as in a parsed URL.
-        if style == EQUALS and (not start or self.has(start - 7, b"query='")):
+        if style == EQUALS and self.at(at) != ord("&") and (not start or self.has(start - 7, b"query='")):
             style = QUERY if self.at(self.bare_end(at, at + CONTEXT, QUERY)) in b"&'\0" else EQUALS
         if style == QUERY and end - start <= 10:
             level = max(level, PARAMETERS.get(self.text[start:end].decode(errors="replace").lower(), 0))

@@ -4,7 +4,6 @@ import functools
 import re
 
 from everycall.recorder.redaction import gitleaks
-from everycall.recorder.redaction.entropy import is_random
 
 WINDOW = 64
 
@@ -60,7 +59,9 @@ def is_key(prefix: bytes, rest: bytes) -> bool:
     if prefix == b"eyJ":  # Other base64 of a JSON object starts like a JWT, but has no dots.
         return b".ey" in rest or rest.count(b".") >= 2
     if prefix.endswith(b"/"):
-        return any(map(is_random, rest.split(b"/")))
+        return any(len(part) >= 20 and b"XXXX" not in part for part in rest.split(b"/"))
+    if len(prefix) == 3 and prefix.endswith(b"_"):  # These start identifiers too.
+        return max(map(len, rest.split(b"_"))) >= 16
     if len(prefix) == 2:
         return not rest.strip(b"0123456789abcdefABCDEF")
     if len(prefix) == 4 and prefix.isupper() and len(rest) == 16:

@@ -31,7 +31,8 @@ def lead_length(style: int, line: bytes) -> int:
         return 3
     kind, sign, _ = line.partition(b" = ")
     if not sign:
-        return line.find(b" ") + 1 if style == COLON and line.startswith((b"&", b"!!")) else 0
+        is_anchor = line.startswith((b"&", b"!!")) and not line.partition(b" ")[0][2:].translate(None, PATH + b"-")
+        return line.find(b" ") + 1 if style == COLON and is_anchor else 0
     is_type = kind == b"string" if style == SPACED else style == COLON and not has(kind, b",():\"'")
     return len(kind) + 3 if is_type else 0
 
@@ -90,14 +91,12 @@ class Unquoted:
 
     def header_length(self) -> int:
         """Of a scheme such as `Bearer` and its token."""
-        token = self.whole[len(self.word) :].strip()
+        token = self.whole[len(self.word) :].strip() or self.follows.strip().partition(b" ")[0]
         if is_stand_in(b"", token) or is_prose(token) or token.lower() in SCHEMES:
             return 0
         if not token[:1].isalnum() and not is_lone_secret(SECRET, token):
             return 0
-        return (
-            len(self.whole) if self.style == COLON else self.line.index(token, len(self.word)) + len(token.split()[0])
-        )
+        return self.line.index(token, len(self.word)) + len(token if self.style == COLON else token.split()[0])
 
     def value_length(self) -> int:
         style, word, before, ending = self.style, self.word, self.before, self.follows[:1]
@@ -147,7 +146,7 @@ def _is_expression(word: bytes, line: bytes) -> bool:
     head = line[: len(line) - len(rest)]
     if rest.startswith(b"()") or (rest.startswith(b"(") and b", " in rest and b")" in rest):
         return True
-    if head[:1].isdigit() or any(len(part) > 5 and is_jumbled(part) for part in head.split(b".")):
+    if head[:1].isdigit() or any(len(part) > 5 and is_jumbled(part) for part in head.replace(b"_", b".").split(b".")):
         return False
     if len(word) >= 12 and has(word, DIGITS) and is_jumbled(word, 8) and not has(line, b"(["):
         return False
