@@ -1,19 +1,29 @@
 """Erasure and retention on a server."""
 
 import shutil
+import socket
 import threading
 import time
 from array import array
+from concurrent.futures import ThreadPoolExecutor
+from hashlib import sha256
+from pathlib import Path
 
 import made_up
+import pytest
 import zstandard
 from deployment import CLICKHOUSE, until
+from erasure_programs import EVERYTHING, PROGRAMS
 
-from everycall.evidence import frames
+from everycall.evidence import frames, outbox
 from everycall.evidence.facts import Dump
 from everycall.evidence.tape import Tape
-from everycall.hosted import access
+from everycall.hosted import access, erasure, intake
+from everycall.hosted.projector import Projector
+from everycall.hosted.services import Services
 from everycall.hosted.tables import files
+from everycall.hosted.warehouse import Warehouse
+from everycall.upload.messages import Chunk, EraseRequest, Upload
 
 # It does not compress, so it can be seen as it is in ClickHouse's files.
 TENANT = "Zq7xK2mVw9RtY4pLn8Bc"
@@ -114,3 +124,64 @@ def test_content_expires_and_structure_stays(new_team, project, monkeypatch):
     team.deployment.server.start()
     until(lambda: team.files(files.c.state == "gone"))
     assert (b"old words" in plain(team), b"new words" in plain(team)) == (False, True)
+
+
+def test_related_runs_lose_their_copies_for_good(team):
+    for name in ("cause", "result", "child process", "inherited"):
+        team.local.write(PROGRAMS[name])
+        team.local.cli("run", "app.py")
+    team.upload()
+    assert b"PRIVATE" in plain(team)
+    done = team.local.cli("erase", "--subject", "ada", "--yes", "--from", team.url)
+    assert (done.returncode, "related runs" in done.stdout) == (0, True), done.stdout + done.stderr
+    assert b"PRIVATE" not in plain(team)
+    before = [sorted(map(str, team.query(sql).rows)) for sql in EVERYTHING]
+    assert ("PRIVATE" in str(before), "'lost'" in str(before), "Dear ORDINARY too" in str(before)) == (
+        False,
+        False,
+        True,
+    )
+    team.rebuild()
+    assert [sorted(map(str, team.query(sql).rows)) for sql in EVERYTHING] == before
+
+
+def test_a_run_of_many_subjects_answers_to_all(team):
+    team.record("import everycall\nfor n in range(1000): everycall.tag(subject=f'user-{n}')")
+    assert [team.erase("subject", name)["runs"] for name in ("user-1000", "user-500")] == [0, 1]
+    assert b"user-" not in plain(team)
+
+
+@pytest.mark.parametrize(("by", "value"), [("tenant", TENANT), ("condition", f"tenant = '{TENANT}'")])
+def test_no_statement_of_an_erasure_has_the_name(tmp_path, monkeypatch, by, value):
+    sent = []
+
+    def spied(real):
+        return lambda self, sql, *rest: sent.append(sql) or real(self, sql, *rest)
+
+    for method in ("rows", "command", "export"):
+        monkeypatch.setattr(Warehouse, method, spied(getattr(Warehouse, method)))
+    with made_up.Writer(store := tmp_path / "store", upload_url="http://127.0.0.1") as writer:
+        writer.job("gone", tenant=TENANT)
+    with Services(made_up.settings(store), tmp_path / "data") as services:
+        access.create_project(services.database, "shop", None)
+        files_owed = {
+            each.name: Path(outbox.path(str(store), each.name)).read_bytes() for each in outbox.listing(store)
+        }
+        chunks = [Chunk(name, sha256(data).hexdigest(), data) for name, data in files_owed.items()]
+        intake.accept(services, 1, Upload(writer.session, False, chunks))
+        (projector := Projector(services)).step(1, projector.identity())
+        grant = access.Grant(1, "token", frozenset(access.SCOPES))
+        assert erasure.begin(services, grant, EraseRequest(by, value, True)).runs == 1
+        erasure.finish(services, 1)
+    assert any("DELETE" in sql for sql in sent)
+    assert TENANT not in str(sent)
+
+
+def test_an_https_url_starts_with_a_tls_handshake_on_any_port(tmp_path):
+    with socket.create_server(("127.0.0.1", 0)) as listener, ThreadPoolExecutor() as pool:
+        warehouse = Warehouse(f"https://user:dummy@127.0.0.1:{listener.getsockname()[1]}/db", tmp_path)
+        pool.submit(warehouse.rows, "SELECT 1")
+        with listener.accept()[0] as connection:
+            first = connection.recv(2)
+            listener.close()
+    assert first == b"\x16\x03"

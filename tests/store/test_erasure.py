@@ -5,10 +5,12 @@ from array import array
 from contextlib import contextmanager
 
 import made_up
+import pytest
+from erasure_programs import EVERYTHING, PROGRAMS
 from made_up import DAY, Writer, gc, plain_bytes, stored, stored_texts
 
 from everycall.evidence import tombstones
-from everycall.evidence.facts import Dump, Feedback, Run
+from everycall.evidence.facts import Alias, Dump, Feedback, Run
 from everycall.evidence.tape import Tape, events
 from everycall.store import erasure, exports, maintenance, snapshot, upkeep
 
@@ -182,3 +184,70 @@ def test_erasure_by_condition_reaches_the_index(project):
     assert parts
     assert parts.isdisjoint(project.store.glob("index/*"))
     assert project.sql("SELECT feature, count(*) FROM runs GROUP BY 1") == [("chat", 27)]
+
+
+@pytest.mark.parametrize("name", PROGRAMS)
+def test_related_runs_lose_their_copies_and_keep_the_rest(project, name):
+    project.write(PROGRAMS[name])
+    project.cli("run", "app.py")
+    assert b"PRIVATE" in plain_bytes(project.store)
+    assert project.cli("erase", "--subject", "ada", "--yes").returncode == 0
+    assert "related run" in project.last.stdout
+    assert b"PRIVATE" not in plain_bytes(project.store)
+    left = str([project.query(sql).rows for sql in EVERYTHING])
+    assert ("'ORDINARY'" in left, "Dear ORDINARY too" in left) == (True, True)
+    assert project.cli("verify").returncode == 0
+
+
+def test_a_live_parent_lets_go_of_its_copy_and_does_not_write_it_again(project):
+    project.write("""
+        import everycall
+
+        @everycall.entrypoint
+        def job():
+            everycall.tag(subject="ada")
+            raise ValueError("PRIV" + "ATE")
+
+        def attempt():
+            job()
+
+        try:
+            attempt()
+        except ValueError:
+            everycall.flush()
+            print(flush=True)
+            input()
+            raise
+    """)
+    process = project.spawn("run", "app.py")
+    process.stdout.readline()
+    assert project.cli("erase", "--subject", "ada", "--yes").returncode == 0
+    assert b"PRIVATE" not in plain_bytes(project.store)
+    process.communicate("\n")
+    assert project.sql("SELECT status, error_type FROM runs") == [("failed", "ValueError")]
+    assert b"PRIVATE" not in plain_bytes(project.store)
+
+
+def test_a_run_of_many_subjects_holds_few_in_memory_and_answers_to_all(project):
+    done = project.record("""
+        import tracemalloc, everycall
+
+        tracemalloc.start()
+        for n in range(150_000):
+            everycall.tag(subject=f"user-{n:040}")
+        everycall.flush()
+        print(tracemalloc.get_traced_memory()[0] >> 20)
+    """)
+    assert int(done.stdout) < 8
+    assert project.cli("gc").returncode == 0
+    with snapshot.take(project.store) as view:
+        found = [len(erasure.select(view, "subject", f"user-{n:040}").run_ids) for n in (0, 64, 99_999, 150_000)]
+        assert (found, erasure.select(view, "tenant", f"user-{99:040}").run_ids) == ([1, 1, 1, 0], set())
+    assert "Erased 1 run " in project.cli("erase", "--subject", f"user-{70_000:040}", "--yes").stdout
+    assert b"user-" not in plain_bytes(project.store)
+
+
+def test_a_run_that_lost_names_answers_to_any(store):
+    with Writer(store) as writer:
+        writer.spool.append({Alias: [Alias(writer.job("long", subject="bo"), 1, "subject", None)]}, {}, [])
+    assert erase(store, "ada").runs == 1

@@ -4,10 +4,12 @@ import os
 import made_up
 import pytest
 from made_up import DAY, Writer, call, gc, noise, plain_bytes, stored, stored_texts
+from msgspec.structs import astuple
 
 from everycall.evidence import layout, limits
-from everycall.evidence.facts import Call, Context, Feedback, Function, Issue, Revision, Run
+from everycall.evidence.facts import Alias, Call, Context, Feedback, Function, Issue, Path, Revision, Run
 from everycall.evidence.tape import Tape
+from everycall.recorder.spool import Spool
 from everycall.store import snapshot, upkeep
 
 MIB = 1 << 20
@@ -276,3 +278,76 @@ def test_gc_applies_the_budget_that_the_store_was_recorded_with(project):
     assert "Give" in project.cli("gc", "--max-store-size", "lots").stderr
     assert project.cli("gc", "--max-store-size", "100KiB").returncode == 0
     assert project.sql("SELECT args_state FROM retained_calls") == [("expired",)]
+
+
+def test_a_tenant_beyond_those_in_the_runs_fact_shortens_its_contents_life(store, pass_time):
+    with Writer(store) as writer:
+        for name in ("brief", "other"):
+            run_id = writer.job(name, tenant="last", other_tenants=list(map(str, range(64))))
+            writer.spool.append({Alias: [Alias(run_id, 1, "tenant", name)]}, {}, [])
+    pass_time(2 * DAY)
+    expire(store, keep_content_by_tenant={"brief": "1d"})
+    assert stored_texts(store) == {"brief": "expired", "other": "text"}
+
+
+@pytest.mark.parametrize("budget_while_recording", ["512KiB", "1GiB"])
+def test_distinct_run_names_leave_room_for_runs_that_are_all_described(project, budget_while_recording):
+    project.set(max_store_size=budget_while_recording)
+    project.record("""
+        import time, everycall
+
+        def load():
+            parse()
+
+        def parse():
+            pass
+
+        for n in range(20_000):
+            with everycall.run(f"import-{n}"):
+                load()
+            if n % 1000 == 0:
+                time.sleep(0.15)
+        load()
+    """)
+    project.cli("gc", "--max-store-size", "512KiB")
+    assert made_up.size(project.store) <= 512 << 10
+    counts = dict(project.sql("SELECT coalesce(fqn, '?'), count(*) FROM calling_contexts GROUP BY 1"))
+    [(runs,)] = project.sql("SELECT count(*) FROM runs")
+    assert (counts["app.parse"], counts["import-19999"], "?" in counts, runs > 1000) == (runs, 1, False, True)
+
+
+def test_many_revisions_leave_room_for_the_newest_runs(store):
+    for number in range(40):
+        spool = Spool(made_up.settings(store), made_up.session_id(str(number)), revision := f"rev{number}")
+        run = made_up.run(f"{number}-{made_up.session_id(str(number))}")
+        run.revision_id = revision
+        functions = [Function(revision, key, noise(100), "function", "project") for key in range(400)]
+        paths = [Path(revision, key, None, key, None, 0, "root") for key in range(400)]
+        contexts = [Context(run.run_id, revision, *astuple(made_up.context("", key))[2:]) for key in range(400)]
+        spool.append({Run: [run], Function: functions, Path: paths, Context: contexts}, {}, [])
+        spool.close()
+    gc(store)
+    gc(store, max_store_size="512KiB")
+    left = {run.revision_id for run in stored(store, Run)}
+    assert left == {f"rev{number}" for number in range(40 - len(left), 40)}
+    assert (len(left) > 10, len(stored(store, Function))) == (True, 400 * len(left))
+    assert made_up.size(store) <= 512 << 10
+
+
+def test_entries_that_a_live_process_relies_on_are_not_pruned(store):
+    def describe(writer, keys):
+        paths = [Path("rev", key, None, key, None, 0, "root") for key in keys]
+        functions = [Function("rev", key, noise(100), "function", "project") for key in keys]
+        writer.spool.append({Path: paths, Function: functions}, {}, [])
+
+    with Writer(store) as first:
+        describe(first, range(10))
+        first.job("first")
+    with Writer(store, "2") as live:
+        assert live.spool.knows(Path, 5)
+        describe(live, range(10, 20))
+        live.seal()
+        with Writer(store, "3") as ended:
+            describe(ended, range(20, 5000))
+        gc(store, max_store_size="200KiB")
+        assert sorted(function.function_id for function in stored(store, Function)) == list(range(20))

@@ -67,7 +67,7 @@ def main(arguments: argparse.Namespace) -> int:
             "The erasure finishes by itself once it has, or with `everycall gc`."
         )
         return 1
-    return _done(record.runs, record.erasure_id, complete)
+    return _done(record.runs, record.related_runs, record.erasure_id, complete)
 
 
 def _select(directory: str, arguments: argparse.Namespace) -> tuple[erasure.Selection, bool]:
@@ -103,11 +103,13 @@ def _erase_on_server(arguments: argparse.Namespace) -> int:
             print(f"The runs are hidden, and the server goes on removing them. Record: {status.erasure_id}")
             return 1
         time.sleep(0.25)
-    return _done(status.runs, str(status.erasure_id), status.complete)
+    return _done(status.runs, status.related_runs, str(status.erasure_id), status.complete)
 
 
 def _describe(runs: int, untagged: int, by: str, complete: bool, copies: list[tuple[int, str, str]]) -> None:
     print(f"This erases {counted(runs, 'run')}, with feedback, dump events and unshared values.")
+    print("The runs above and below them lose each value that repeats their errors, arguments or results.")
+    print("Not searched: other runs, and what the program has since put in a model request or rewritten.")
     if untagged:
         print(f"Out of reach: {counted(untagged, 'run')} with no {by} tag.")
     if not complete:
@@ -128,8 +130,10 @@ def _confirmed(arguments: argparse.Namespace) -> bool:
     return False
 
 
-def _done(runs: int, erasure_id: str, complete: bool) -> int:
-    print(f"Erased {counted(runs, 'run')} and verified that nothing of them is left. Record: {erasure_id}")
+def _done(runs: int, related_runs: int, erasure_id: str, complete: bool) -> int:
+    print(f"Erased {counted(runs, 'run')} and verified that none of their rows is left. Record: {erasure_id}")
+    if related_runs:
+        print(f"Removed copies of their values or tags from {counted(related_runs, 'related run')}.")
     return 0 if complete else 1
 
 

@@ -14,6 +14,7 @@ from typing import ClassVar
 
 import msgspec
 
+MOST_NAMES_IN_RUN = 64  # Further tenants or subjects are `Alias` facts.
 NO_REVISION = "none"  # of a session that only writes a rating
 
 
@@ -130,7 +131,7 @@ class Run(Fact):
     service: str | None = None
     tenant: str | None = None
     subject: str | None = None
-    other_tenants: list[str] | None = None  # earlier tags, which erasure must still answer to
+    other_tenants: list[str] | None = None  # earlier tags, which erasure must still answer to; see also `Alias`
     other_subjects: list[str] | None = None
     feature: str | None = None
     request_id: str | None = None
@@ -395,6 +396,16 @@ class Feedback(Fact):
     generation: int = 0
 
 
+class Alias(Fact):
+    """One more tenant or subject of a run that has too many for its own fact. It may be stored more than once."""
+
+    KEY = ("run_id", "kind", "name")
+    run_id: str
+    started_at: int  # the run's
+    kind: str  # tenant or subject
+    name: str | None  # None stands for names that were lost, so the run answers to any
+
+
 # A table's position is its number in files, so new tables go at the end.
 TABLES: tuple[type[Fact], ...] = (
     Process,
@@ -414,6 +425,7 @@ TABLES: tuple[type[Fact], ...] = (
     ToolCall,
     Retrieval,
     Feedback,
+    Alias,
 )
 # Always settled, shared by every process of a revision, and possibly written by more than one of them.
 DICTIONARY: tuple[type[Fact], ...] = (Revision, Function, CallSite, Path)

@@ -26,6 +26,10 @@ class Start(msgspec.Struct, array_like=True):
     started_at: int
     signals_heeded: int  # how much of the store's signal file the process had acted on
     uploading: bool = False  # whoever seals it owes the files to the server
+    # The process may yet refer to anything in its revision's dictionary files that were begun by the first of these
+    # times, and in its own that it wrote to since the second.
+    dictionary_read_at: int = (1 << 63) - 1
+    dictionary_since: int = 0
 
 
 class Entry(msgspec.Struct, array_like=True):

@@ -3,15 +3,33 @@
 import _blake2  # hashlib would load OpenSSL
 import sys
 from array import array
-from collections.abc import Container, Iterator
+from collections.abc import Container, Iterator, Mapping
 
 import msgspec
 
 from everycall.evidence import documents, layout
+from everycall.evidence.columns import Columns
+from everycall.evidence.facts import Fact, Run
 from everycall.evidence.frames import StoreError
 from everycall.evidence.tape import WORDS_PER_RECORD, Tape
 
 DIGEST_BYTES = 8
+# A tenant or subject is not among these, because a later erasure finds a run by them.
+PERSONAL_TAGS = ("request_id", "conversation_id")
+
+
+class Copies(msgspec.Struct):
+    """What a run that stays has of erased runs: values, and the tags and labels that it inherited."""
+
+    cids: set[bytes] = set()
+    tags: set[str] = set()
+
+    def include(self, other: "Copies") -> bool:
+        """Whether that added anything."""
+        is_new = not (other.cids <= self.cids and other.tags <= self.tags)
+        self.cids |= other.cids
+        self.tags |= other.tags
+        return is_new
 
 
 class Tombstone(msgspec.Struct):
@@ -24,6 +42,7 @@ class Tombstone(msgspec.Struct):
     selected_at: int
     signal: int = 0  # what a process must have heeded; 0 until it is sent
     packs_marked: bool = False
+    copies: dict[str, Copies] = {}  # by run
 
 
 class Erasure(msgspec.Struct):
@@ -37,6 +56,7 @@ class Erasure(msgspec.Struct):
     untagged_runs: int
     export_times: list[int]
     run_digests: bytes
+    related_runs: int = 0  # those that were cleared of copies
 
 
 def digest(text: str) -> bytes:
@@ -65,6 +85,35 @@ def erased_among(directory: str, run_ids: set[str]) -> set[str]:
         asked = {int.from_bytes(digest(run_id), sys.byteorder): run_id for run_id in run_ids}
         erased.update(asked[number] for number in filter(asked.__contains__, memoryview(digests).cast("Q")))
     return erased
+
+
+def without_copies[F: Fact](fact: F, copies: Mapping[str, Copies]) -> F:
+    """The same object if it has none."""
+    if (own := copies.get(getattr(fact, "run_id", ""))) is None:
+        return fact
+    changes: dict[str, object] = {}
+    for role in fact.VALUES:
+        if getattr(fact, f"{role}_cid") in own.cids:
+            changes |= {f"{role}_cid": None, f"{role}_state": "redacted"}
+    if isinstance(fact, Run):
+        changes |= {name: None for name in PERSONAL_TAGS if name in own.tags and getattr(fact, name) is not None}
+        if fact.labels and not own.tags.isdisjoint(fact.labels):
+            changes["labels"] = {name: text for name, text in fact.labels.items() if name not in own.tags} or None
+    return msgspec.structs.replace(fact, **changes) if changes else fact
+
+
+def remove_copies(facts: Columns, copies: Mapping[str, Copies]) -> bool:
+    """Change whole facts in place, and say whether any had a copy."""
+    changed = False
+    for table, fields in facts.items():
+        for row, run_id in enumerate(fields["run_id"] if copies and table.VALUES else ()):
+            if run_id in copies:
+                fact = table(*(cells[row] for cells in fields.values()))
+                if (cleared := without_copies(fact, copies)) is not fact:
+                    changed = True
+                    for name, cells in fields.items():
+                        cells[row] = getattr(cleared, name)
+    return changed
 
 
 def without_runs(tape: Tape, run_ids: Container[str]) -> Tape:

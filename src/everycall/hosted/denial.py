@@ -4,14 +4,15 @@ from collections.abc import Collection, Mapping
 from itertools import batched
 from typing import Any
 
+import msgspec
 from sqlalchemy import Connection, select, update
 
 from everycall.evidence import columns
-from everycall.evidence.tombstones import DIGEST_BYTES
+from everycall.evidence.tombstones import DIGEST_BYTES, Copies, remove_copies
 from everycall.hosted import contents
 from everycall.hosted.contents import Contents
 from everycall.hosted.database import Database
-from everycall.hosted.tables import erased_runs, erasures, sessions
+from everycall.hosted.tables import erased_copies, erased_runs, erasures, sessions
 from everycall.store.erasure import tagged
 
 SESSION_DIGITS = 16
@@ -27,7 +28,23 @@ def erased_among(connection: Connection, project_id: int, run_ids: Collection[st
     }
 
 
-def deny(database: Database, connection: Connection, project_id: int, run_ids: set[str], raters: set[str]) -> None:
+def copies_in(connection: Connection, project_id: int, run_ids: Collection[str]) -> dict[str, Copies]:
+    own = select(erased_copies).where(erased_copies.c.project_id == project_id)
+    return {
+        row.run_id: msgspec.msgpack.decode(row.copies, type=Copies)
+        for some in batched(run_ids, IDS_PER_STATEMENT)
+        for row in connection.execute(own.where(erased_copies.c.run_id.in_(some)))
+    }
+
+
+def deny(
+    database: Database,
+    connection: Connection,
+    project_id: int,
+    run_ids: set[str],
+    raters: set[str],
+    copies: Mapping[str, Copies],
+) -> None:
     """Hide the runs and have their traces scrubbed. `raters` are the sessions that hold feedback for them.
 
     The caller holds the projection lock.
@@ -36,20 +53,28 @@ def deny(database: Database, connection: Connection, project_id: int, run_ids: s
         return
     rows = [{"project_id": project_id, "run_id": run_id, "in_warehouse": True} for run_id in sorted(run_ids)]
     connection.execute(database.insert(erased_runs).on_conflict_do_nothing(), rows)
+    earlier = copies_in(connection, project_id, copies)
+    for run_id, found in copies.items():
+        found.include(earlier.get(run_id, found))
+        row = {"copies": msgspec.msgpack.encode(found), "in_warehouse": True}
+        insert = database.insert(erased_copies).values(project_id=project_id, run_id=run_id, **row)
+        connection.execute(insert.on_conflict_do_update(index_elements=["project_id", "run_id"], set_=row))
     own = sessions.c.project_id == project_id
-    for some in batched(sorted(raters.union(run_id[-SESSION_DIGITS:] for run_id in run_ids)), IDS_PER_STATEMENT):
+    holders = raters.union(run_id[-SESSION_DIGITS:] for run_id in (*run_ids, *copies))
+    for some in batched(sorted(holders), IDS_PER_STATEMENT):
         affected = own, sessions.c.session.in_(some)
         more = {"erasure_version": sessions.c.erasure_version + 1, "marks": sessions.c.marks + 1, "renew_at": None}
         connection.execute(update(sessions).where(*affected).values(more))
         still_open = select(sessions.c.session, sessions.c.checkpoint).where(sessions.c.checkpoint.is_not(None))
         for session, checkpoint in connection.execute(still_open.where(*affected)).all():
             left = columns.drop_runs(columns.decode([contents.unpack_checkpoint(checkpoint)]), run_ids)
+            remove_copies(left, copies)
             this = update(sessions).where(own, sessions.c.session == session)
             connection.execute(this.values(checkpoint=contents.pack_checkpoint(left)))
 
 
 def refuse_erased(database: Database, connection: Connection, project_id: int, read: Mapping[Any, Contents]) -> None:
-    """Drop, in place, the facts of erased runs. Runs of an erased tenant or subject that were on their way are too."""
+    """Drop, in place, erased runs and their copies, and an erased tenant's or subject's runs that were on their way."""
     past = connection.execute(select(erasures).where(erasures.c.project_id == project_id)).all()
     if not past:
         return
@@ -61,9 +86,14 @@ def refuse_erased(database: Database, connection: Connection, project_id: int, r
         for digest in batched(erasure.tags, DIGEST_BYTES):
             tags[erasure.by][bytes(digest)] = erasure.requested_at
     late = {run_id for _, facts in parts for by in tags for run_id in tagged(facts, by, tags[by])} - erased
-    deny(database, connection, project_id, late, set())
+    deny(database, connection, project_id, late, set(), {})
     erased |= late
-    holders = {file.session for file, facts in parts if not erased.isdisjoint(run_ids_in(facts))}
+    copies = copies_in(connection, project_id, named)
+    holders = {
+        file.session
+        for file, facts in parts
+        if remove_copies(facts, copies) or not erased.isdisjoint(run_ids_in(facts))
+    }
     for session in sorted(holders):
         this = update(sessions).where(sessions.c.project_id == project_id, sessions.c.session == session)
         connection.execute(this.values(marks=sessions.c.marks + 1))

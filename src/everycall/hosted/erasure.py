@@ -4,23 +4,31 @@ Every step can be repeated, so any server's housekeeping finishes an erasure tha
 """
 
 import os
+import sys
 import time
+import zlib
+from collections import defaultdict
+from collections.abc import Collection, Iterator, Mapping
+from functools import partial
 from itertools import batched
 from typing import Any
 
+import msgspec
 from sqlalchemy import Row, select, update
 
-from everycall.evidence import tombstones
-from everycall.evidence.facts import Feedback, Run
+from everycall.evidence import columns, tombstones
+from everycall.evidence.facts import Alias, Fact, Feedback, Run
 from everycall.hosted import access, denial, scrubbing
 from everycall.hosted.access import Grant
 from everycall.hosted.services import Refused, Services
 from everycall.hosted.snapshot import Snapshot
 from everycall.hosted.source import HostedSource
-from everycall.hosted.tables import erased_runs, erasures, exports, files, sessions
-from everycall.hosted.warehouse import RUN_TABLES, among
+from everycall.hosted.tables import erased_copies, erased_runs, erasures, exports, files, sessions
+from everycall.hosted.warehouse import RUN_TABLES, among, is_json, literal
 from everycall.sql import Session
-from everycall.store.erasure import stored_forms
+from everycall.store import copies
+from everycall.store.columnar import column_types
+from everycall.store.erasure import count_untagged, stored_forms, tagged
 from everycall.upload.messages import EraseRequest, ErasureStatus, ExportNote
 
 _PATIENCE_SECONDS = 60
@@ -30,7 +38,8 @@ def begin(services: Services, grant: Grant, request: EraseRequest) -> ErasureSta
     """From its return no query shows the runs. Without `confirmed` it only counts them."""
     database, project_id = services.database, grant.project_id
     asked_at = time.time_ns()
-    if request.by == "condition":  # Unlike a tag, it cannot be applied to what is projected later.
+    # Unlike a tag, a condition cannot be applied to what is projected later, and neither can the search for copies.
+    if request.by == "condition" or request.confirmed:
         _await_projection(services, project_id, asked_at)
     # With no batch under way, every run is either selected here or met by a projector that knows of the erasure.
     with database.lock("projection", project_id):
@@ -51,12 +60,14 @@ def begin(services: Services, grant: Grant, request: EraseRequest) -> ErasureSta
             for some in batched(run_ids, denial.IDS_PER_STATEMENT)
             for (session,) in snapshot.select(Feedback, "DISTINCT session_id", f"run_id {among(some)}")
         }
+        found = copies.find(partial(_fetch, snapshot), snapshot.load_nodes, run_ids)
+        status.related_runs, status.complete = len(found), complete and not snapshot.damage
         status.erasure_id = f"erasure-{os.urandom(6).hex()}"
         tags = b"" if request.by == "condition" else b"".join(map(tombstones.digest, stored_forms(request.value)))
         with database.write() as connection:
             row = {"project_id": project_id, "by": request.by, "tags": tags, "runs": len(run_ids), "requested_at": now}
             connection.execute(erasures.insert().values(id=status.erasure_id, **row))
-            denial.deny(database, connection, project_id, run_ids, raters)
+            denial.deny(database, connection, project_id, run_ids, raters, found)
             access.log(connection, grant, "erase", f"{status.erasure_id}: {len(run_ids)} runs by {request.by}")
     return status
 
@@ -109,6 +120,7 @@ def finish(services: Services, project_id: int) -> None:
             for table in RUN_TABLES:
                 services.warehouse.delete(table, project_id, f"run_id {among(some)}")
         database.execute(update(erased_runs).where(*hidden, erased_runs.c.run_id.in_(some)).values(in_warehouse=False))
+    _remove_copies(services, project_id)
     waiting = [session for session in due if not scrubbing.scrub(services, session)]
     if erasure_ids and all(session.erasure_version == session.scrubbed_version for session in waiting):
         _await_old_parts(services, project_id)
@@ -116,19 +128,77 @@ def finish(services: Services, project_id: int) -> None:
         database.execute(update(erasures).where(erasures.c.id.in_(erasure_ids)).values(completed_at=time.time_ns()))
 
 
+def _remove_copies(services: Services, project_id: int) -> None:
+    """From ClickHouse. The statements have digests and the names of labels, and nothing of what is removed."""
+    database, mutate = services.database, services.warehouse.mutate
+    due = erased_copies.c.project_id == project_id, erased_copies.c.in_warehouse
+    while run_ids := [row.run_id for row in database.rows(select(erased_copies.c.run_id).where(*due).limit(1000))]:
+        with database.lock("projection", project_id):
+            with database.read() as connection:
+                found = denial.copies_in(connection, project_id, run_ids)
+            pairs = [run_id + cid.hex() for run_id, each in found.items() for cid in each.cids]
+            for some in batched(pairs, denial.IDS_PER_STATEMENT):
+                for table, role in ((each, name) for each in copies.TABLES for name in each.VALUES):
+                    holds = f"run_id {among(run_ids)} AND concat(run_id, lower(hex({role}_cid))) {among(some)}"
+                    mutate(table, project_id, f"UPDATE {role}_state = 'redacted', {role}_cid = NULL", holds)
+            heirs = defaultdict(list)
+            for run_id, each in found.items():
+                for name in each.tags:
+                    heirs[name].append(run_id)
+            for name, some_runs in heirs.items():
+                if name in tombstones.PERSONAL_TAGS:
+                    change, holds = f"{name} = NULL", f"{name} IS NOT NULL"
+                else:
+                    labels = "JSONExtract(ifNull(labels, '{}'), 'Map(String, String)')"
+                    rest = f"mapFilter((name, text) -> name != {literal(name)}, {labels})"
+                    change, holds = (
+                        f"labels = nullIf(toJSONString({rest}), '{{}}')",
+                        f"mapContains({labels}, {literal(name)})",
+                    )
+                mutate(Run, project_id, f"UPDATE {change}", f"run_id {among(some_runs)} AND {holds}")
+            database.execute(
+                update(erased_copies).where(*due, erased_copies.c.run_id.in_(run_ids)).values(in_warehouse=False)
+            )
+
+
+def _select(snapshot: Snapshot, table: type[Fact], fields: Collection[str], condition: str) -> columns.Table:
+    """Those of `fields` that the table has, of its settled facts."""
+    types = {name: kind for name, kind in column_types(table).items() if name in fields}
+    outputs = [f"hex(`{name}`)" if kind == "BLOB" else f"`{name}`" for name, kind in types.items()]
+    rows = snapshot.select(table, ", ".join(outputs), f"({condition})")
+    found = {name: [row[place] for row in rows] for place, name in enumerate(types)}
+    for name, kind in types.items():
+        if kind == "BLOB" or is_json(kind):
+            decode = bytes.fromhex if kind == "BLOB" else msgspec.json.decode
+            found[name] = [cell and decode(cell) for cell in found[name]]
+    return found
+
+
+def _fetch(
+    snapshot: Snapshot, tables: list[type[Fact]], wanted: Mapping[str, Collection[str]]
+) -> Iterator[tuple[type[Fact], copies.Row]]:
+    yield from copies.matching(snapshot.tail(tables), wanted)
+    for name, run_ids in wanted.items():
+        for some in batched(run_ids, denial.IDS_PER_STATEMENT):
+            settled = {table: _select(snapshot, table, copies.FIELDS, f"{name} {among(some)}") for table in tables}
+            yield from copies.matching(settled, wanted)
+
+
 def _tagged(snapshot: Snapshot, by: str, name: str) -> tuple[set[str], int]:
     """The runs that were ever tagged so, and the number that have no such tag at all."""
     forms = stored_forms(name)
+    # ClickHouse may log a statement, so this one has only a byte of each form's checksum, which many names share.
+    alike = f"% 256 {among([zlib.crc32(form.encode()) % 256 for form in forms])}"
     others = f"JSONExtract(ifNull(other_{by}s, '[]'), 'Array(String)')"
-    found = snapshot.select(Run, "run_id", f"({by} {among(forms)} OR arrayExists(tag -> tag {among(forms)}, {others}))")
+    fields = ("run_id", "started_at", by, f"other_{by}s", "kind", "name")
+    settled: columns.Columns = {
+        Run: _select(snapshot, Run, fields, f"CRC32({by}) {alike} OR arrayExists(tag -> CRC32(tag) {alike}, {others})"),
+        Alias: _select(snapshot, Alias, fields, f"name IS NULL OR CRC32(name) {alike}"),
+    }
+    tags, still_open = dict.fromkeys(map(tombstones.digest, forms), sys.maxsize), snapshot.tail([Run])
     [(untagged,)] = snapshot.select(Run, "count()", f"ifNull({by}, '') = '' AND empty({others})")
-    run_ids = {run_id for (run_id,) in found}
-    runs = snapshot.tail([Run]).get(Run, {})
-    for run_id, latest, earlier in zip(*(runs.get(each, ()) for each in ("run_id", by, f"other_{by}s")), strict=True):
-        untagged += not latest and not earlier
-        if not {latest, *(earlier or ())}.isdisjoint(forms):
-            run_ids.add(run_id)
-    return run_ids - snapshot.erased, untagged
+    run_ids = {*tagged(settled, by, tags), *tagged(still_open, by, tags)}
+    return run_ids - snapshot.erased, untagged + count_untagged(still_open, by)
 
 
 def _await_projection(services: Services, project_id: int, moment: int) -> None:

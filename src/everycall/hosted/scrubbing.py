@@ -78,7 +78,12 @@ def _remove_runs(services: Services, file: File) -> None:
         return
     with services.database.read() as connection:
         erased = denial.erased_among(connection, file.project_id, _run_ids(found))
-    if not erased:
+        copies = denial.copies_in(connection, file.project_id, _run_ids(found))
+
+    def remove_copies(held: Contents) -> bool:
+        return tombstones.remove_copies(held.settled, copies) | tombstones.remove_copies(held.checkpoint or {}, copies)
+
+    if not remove_copies(found) and not erased:
         return
     if found.tape is not None:
         data = sealed.encode_dump(found.header, [tombstones.without_runs(found.tape, erased)])
@@ -88,7 +93,7 @@ def _remove_runs(services: Services, file: File) -> None:
             for facts in (found.settled, found.checkpoint)
         )
         data = sealed.encode_segment(found.header, [settled or b""], still_open)
-    if not erased.isdisjoint(_run_ids(_replace(services, file, data))):
+    if remove_copies(stored := _replace(services, file, data)) or not erased.isdisjoint(_run_ids(stored)):
         raise RuntimeError(f"{file.name} still holds an erased run")
 
 

@@ -136,3 +136,12 @@ erased_runs = Table(
     Column("in_warehouse", Boolean, nullable=False),  # its rows may still be in ClickHouse, so readers hide them
     Index("erased_runs_in_warehouse", "project_id", "in_warehouse"),
 )
+# What runs that stay had of erased ones. It is taken out again whenever their facts arrive.
+erased_copies = Table(
+    "erased_copies",
+    metadata,
+    _project(key=True),
+    Column("run_id", Text, primary_key=True),
+    Column("copies", LargeBinary, nullable=False),
+    Column("in_warehouse", Boolean, nullable=False),
+)

@@ -19,7 +19,7 @@ from clickhouse_connect.driver.binding import format_query_value
 
 from everycall.errors import EverycallError
 from everycall.evidence import locks
-from everycall.evidence.facts import DICTIONARY, TABLES, Fact, Revision
+from everycall.evidence.facts import DICTIONARY, TABLES, Fact, Feedback, Revision
 from everycall.store.columnar import column_types
 
 NODES = "nodes"
@@ -151,10 +151,11 @@ class Warehouse:
     def identity(self) -> str | None:
         """It changes when a table is made anew, and is None while one is missing."""
         names = [NODES, *(table.__name__ for table in TABLES)]
-        found = self.rows(
-            f"SELECT toString(uuid) FROM system.tables WHERE database = '{self._database}' AND name {among(names)}"
-        )
-        return f"{zlib.crc32(repr(sorted(found)).encode()):08x}" if len(found) == len(names) else None
+        where = f"database = '{self._database}' AND name {among(names)}"
+        found = self.rows(f"SELECT name, toString(uuid) FROM system.tables WHERE {where}")
+        # A table that a later version adds starts out empty, which is no reason to fill the others again.
+        first = sorted((uuid,) for name, uuid in found if name in names[: names.index(Feedback.__name__) + 1])
+        return f"{zlib.crc32(repr(first).encode()):08x}" if len(found) == len(names) else None
 
     def insert(self, table: type[Fact] | str, parquet: bytes, token: str) -> None:
         """Of two inserts with one token, the second is dropped."""
@@ -185,14 +186,17 @@ class Warehouse:
         return int(count)
 
     def delete(self, table: type[Fact] | str, project_id: int, condition: str) -> None:
+        self.mutate(table, project_id, "DELETE", condition)
+
+    def mutate(self, table: type[Fact] | str, project_id: int, change: str, condition: str) -> None:
         """Rewrite the parts that hold such rows, and verify that none is left."""
         if self.count(table, project_id, condition):
             self.command(
-                f"ALTER TABLE {self.name(table)} DELETE IN PARTITION {project_id} WHERE {condition} "
+                f"ALTER TABLE {self.name(table)} {change} IN PARTITION {project_id} WHERE {condition} "
                 "SETTINGS mutations_sync = 2"
             )
             if left := self.count(table, project_id, condition):
-                raise RuntimeError(f"{left} rows are left in {self.name(table)} after a delete")
+                raise RuntimeError(f"{left} rows are left in {self.name(table)} after a change")
 
     def replaced_parts(self, project_id: int) -> set[tuple[Any, ...]]:
         """The parts that are no longer read, but are still on disk."""

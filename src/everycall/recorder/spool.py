@@ -17,7 +17,7 @@ from everycall.recorder import faults
 from everycall.recorder.spooling import docker
 from everycall.recorder.spooling.denial import Denial
 from everycall.recorder.spooling.journal_file import JournalFile
-from everycall.recorder.spooling.known import KnownIds
+from everycall.recorder.spooling.known import KnownIds, stored_bytes
 
 if TYPE_CHECKING:
     from everycall.settings import Settings
@@ -53,7 +53,7 @@ class Spool:
         self.limits = msgspec.structs.replace(limits.DEFAULTS, **self._given_limits)
         self.server_answers = self._uploading
 
-        self._clock = self._retry_at = 0
+        self._clock = self._retry_at = self._dictionary_read_at = self._dictionary_since = 0
         self._generation_starts: list[int] = []
         self._start_generation()
         self._open = OpenFacts()
@@ -70,6 +70,14 @@ class Spool:
     def knows(self, table: type[Fact], identifier: object) -> bool:
         """Whether the revision's dictionary holds this id. It may wrongly say no."""
         return self._known.has(table, identifier)
+
+    def outgrows_dictionary(self) -> bool:
+        """After True, nothing that was described before may be taken as described, so that upkeep can drop it."""
+        if self._known.bytes_added < self._dictionary_bytes:
+            return False
+        self._known.forget()
+        self._dictionary_read_at, self._dictionary_since = 0, self._now()
+        return True
 
     def append(self, settled: Facts, open: Facts, nodes: list[sealed.Node]) -> None:
         """Write one flush, all or nothing.
@@ -161,13 +169,16 @@ class Spool:
         if lock is None:
             raise frames.StoreError(f"Another process is recording as {self._session}. Start this one again.")
         try:
+            # That the store has a dictionary does not mean that the server does. And one that is relied on must stay.
+            size = 0 if self._uploading else stored_bytes(self._directory, self._revision)
+            read_at = self._now() if 0 < size <= self.limits.max_store_size // 16 else 0
+            self._dictionary_read_at = max(self._dictionary_read_at, read_at)
             self._journal = self._begin_journal(sequence)
         except BaseException:
             lock.release()
             raise
         self._lock = lock
-        # That the store has a dictionary does not mean that the server does.
-        self._known = KnownIds(self._directory, self._revision, from_store=not self._uploading)
+        self._known = KnownIds(self._directory, self._revision, read_at=read_at)
 
     def _follow_limits(self, given: dict[str, object]) -> None:
         """A process gives its limits as it starts, and from then on follows the store's."""
@@ -263,7 +274,9 @@ class Spool:
         share = self.limits.max_store_size // max(2, len(layout.journal_names(self._directory)))
         self._journal_bytes = max(SMALLEST_SHARE, min(JOURNAL_BYTES, share // 32))
         self._generation_bytes = max(SMALLEST_SHARE, min(GENERATION_BYTES, share // 4))
+        self._dictionary_bytes = max(SMALLEST_SHARE, share // 8)
         start = Start(self._revision, self._generation_starts[-1], self._now(), self._signals_read, self._uploading)
+        start.dictionary_read_at, start.dictionary_since = self._dictionary_read_at, self._dictionary_since
         return JournalFile(self._directory, self._session, sequence, start, self._entry({}, self._open.facts()))
 
     def _journal_is_over(self, now: int, at_once: bool) -> bool:

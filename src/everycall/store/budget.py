@@ -2,10 +2,10 @@
 
 from collections.abc import Callable
 
-from everycall.evidence import sealed
+from everycall.evidence import columns, sealed
 from everycall.evidence.columns import Columns
 from everycall.evidence.facts import Run
-from everycall.store import collection, compaction, derived, expiry, inventory
+from everycall.store import collection, compaction, derived, dictionaries, expiry, inventory
 from everycall.store.inventory import Item
 from everycall.store.maintenance import Maintenance
 from everycall.store.run_lookup import RunLookup
@@ -40,9 +40,10 @@ def enforce(work: Maintenance, max_store_size: int) -> None:
     spent: set[str] = set()
     stages: list[Callable[[int], bool]] = [
         lambda wanted: _drop_dumps(work, wanted),
+        lambda wanted: dictionaries.prune(work, max_store_size),
         lambda wanted: _shed_content(work, wanted, ORDINARY_CONTENT, lookup),
         lambda wanted: _shed_content(work, wanted, ALL_CONTENT, lookup),
-        lambda wanted: _drop_structure(work, wanted, lookup, spent),
+        lambda wanted: _drop_structure(work, wanted, lookup, spent) | dictionaries.prune(work, max_store_size),
     ]
     for stage in stages:
         while (wanted := excess(STOP_AT)) > 0:
@@ -95,18 +96,33 @@ def _shed_content(work: Maintenance, wanted: int, stage: int, lookup: RunLookup)
 
 def _drop_structure(work: Maintenance, wanted: int, lookup: RunLookup, spent: set[str]) -> bool:
     candidates = [segment for segment in work.inventory.of_kind("segment") if segment.name not in spent]
+    # Runs take their share of the dictionary along, which may be far larger than they are.
+    own = sum(segment.size for segment in candidates)
+    described = sum(item.size for item in work.inventory.of_kind("dictionary"))
+    wanted = wanted * own // max(1, own + described) + 1
     segments = _oldest([[segment] for segment in candidates], wanted)
     if not segments:
         return False
+    share = 1.0
+    if segments[-1].size * 8 > own:  # It may hold most of the runs, so only its oldest go.
+        segments = segments[:-1] or segments
+        share = max(wanted / segments[0].size, 1 / 8)
     names = set(work.inventory.items)
+    whole = True
 
     def edit(facts: Columns, header: sealed.Header) -> bool:
+        nonlocal whole
         runs = lookup.runs_of(facts, header)
-        elsewhere = set(runs).difference(facts.get(Run, {}).get("run_id", ()))
-        return expiry.remove_facts(facts, header, runs, elsewhere, header.last_at + 1)
+        ends = {run.run_id: run.started_at + run.duration_ns for run in columns.rows(facts, Run)}
+        first_kept = sorted(ends.values())[max(1, int(len(ends) * share)) :]
+        whole = not first_kept or first_kept[0] == min(ends.values())
+        before = header.last_at + 1 if whole else first_kept[0]
+        lasting = {run_id for run_id in runs if run_id not in ends or (not whole and ends[run_id] >= before)}
+        return expiry.remove_facts(facts, header, runs, lasting, before)
 
     compaction.compact(work, segments, edit, despite_damage=True)
-    spent.update(work.inventory.items.keys() - names, (segment.name for segment in segments))
+    if whole:
+        spent.update(work.inventory.items.keys() - names, (segment.name for segment in segments))
     collection.collect_uncollected(work)
     return True
 

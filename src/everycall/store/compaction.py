@@ -6,7 +6,7 @@ import msgspec
 
 from everycall.evidence import columns, sealed
 from everycall.evidence.columns import Columns
-from everycall.evidence.facts import TABLES, Fact, Feedback, Run
+from everycall.evidence.facts import NO_REVISION, TABLES, Fact, Feedback, Run
 from everycall.evidence.journal import damage_issue
 from everycall.store import inventory
 from everycall.store.inventory import Item
@@ -65,6 +65,8 @@ def stage(work: Maintenance, sources: list[Item], facts: Columns, header: sealed
             batches.append(columns.encode_facts(damage_issue(source.header.sessions, "segment")))
     if batches:
         header.holds_feedback = Feedback in facts
+        revisions = {revision for fields in facts.values() for revision in set(fields.get("revision_id", ()))}
+        header.revisions = sorted(revisions) or [NO_REVISION]
         header.continued_runs = sorted(set(header.continued_runs).intersection(facts.get(Run, {}).get("run_id", ())))
         item = successor(sources, "segment", header)
         work.stage(msgspec.structs.replace(item, **done), sealed.encode_segment(header, batches))

@@ -3,25 +3,27 @@
 Each step can be repeated, so any later upkeep finishes an erasure that was cut short.
 """
 
+import functools
 import os
 import sys
 import time
-from collections.abc import Mapping
+from collections.abc import Callable, Collection, Iterator, Mapping
 from typing import NamedTuple
 
 from everycall.evidence import columns, documents, layout, locks, sealed, signals, tape, tombstones
 from everycall.evidence.columns import Columns
-from everycall.evidence.facts import Dump, Run
+from everycall.evidence.facts import Alias, Dump, Fact, Run
 from everycall.evidence.tombstones import Erasure, Tombstone
 from everycall.recorder.agents.labels import pseudonym
-from everycall.store import collection, compaction, derived, exports, inventory
+from everycall.store import collection, compaction, copies, derived, exports, inventory, snapshot
 from everycall.store.inventory import Item
 from everycall.store.maintenance import Maintenance
 from everycall.store.snapshot import Snapshot
 
 WRITER_PATIENCE_SECONDS = 10
 
-_TAG_FIELDS = ("run_id", "started_at", "tenant", "subject", "other_tenants", "other_subjects")
+_TAG_FIELDS = ("run_id", "started_at", "tenant", "subject", "other_tenants", "other_subjects", "kind", "name")
+_TAGGED = (Run, Alias)
 _READER_PATIENCE = 600 * 10**9
 # How long a process may take to write a run that it has started.
 _FLUSH_MARGIN = 60 * 10**9
@@ -39,18 +41,22 @@ def stored_forms(tag: str) -> tuple[str, str]:
     return tag, pseudonym(tag)
 
 
-def select(snapshot: Snapshot, by: str, value: str) -> Selection:
+def select(view: Snapshot, by: str, value: str) -> Selection:
     """The runs that were ever tagged with this tenant or subject."""
     tags = list(map(tombstones.digest, stored_forms(value)))
     run_ids, untagged = set(), 0
-    for source in (*snapshot.segments, None):
-        facts = source.read([Run], _TAG_FIELDS) if source else snapshot.tail([Run])
+    for source in (*view.segments, None):
+        facts = source.read(_TAGGED, _TAG_FIELDS) if source else view.tail(_TAGGED)
         run_ids.update(tagged(facts, by, dict.fromkeys(tags, sys.maxsize)))
-        if Run in facts:
-            untagged += sum(
-                not now and not earlier for now, earlier in zip(facts[Run][by], facts[Run][f"other_{by}s"], strict=True)
-            )
-    return Selection(by, tags, run_ids - snapshot.erased, untagged, snapshot.taken_at)
+        untagged += count_untagged(facts, by)
+    return Selection(by, tags, run_ids - view.erased, untagged, view.taken_at)
+
+
+def count_untagged(facts: Columns, by: str) -> int:
+    runs = facts.get(Run, {})
+    return sum(
+        not now and not earlier for now, earlier in zip(runs.get(by, ()), runs.get(f"other_{by}s", ()), strict=True)
+    )
 
 
 def begin(work: Maintenance, selection: Selection) -> Tombstone:
@@ -60,6 +66,8 @@ def begin(work: Maintenance, selection: Selection) -> Tombstone:
     tombstone = Tombstone(
         f"erasure-{os.urandom(6).hex()}", time.time_ns(), by, tags, sorted(run_ids), untagged, selected_at
     )
+    if layout.journal_names(work.directory):  # What a journal has of the runs is hidden from here on.
+        _find_copies(work, tombstone)
     _save(work, tombstone)
     return tombstone
 
@@ -72,14 +80,18 @@ def finish(work: Maintenance, tombstone: Tombstone, wait: float = 0) -> Erasure 
     deadline = time.monotonic() + wait
     while (heeded := _heeded(work, tombstone, deadline)) and _select_more(work, tombstone):
         pass
+    if heeded and not tombstone.packs_marked and _find_copies(work, tombstone):
+        tombstone.signal = 0
+        heeded = _heeded(work, tombstone, deadline)
     run_ids = frozenset(tombstone.run_ids)
+    affected = run_ids.union(tombstone.copies)
     segments = work.inventory.of_kind("segment")
-    own = {segment.name for segment in inventory.of_runs(segments, run_ids)}
+    own = {segment.name for segment in inventory.of_runs(segments, affected)}
     _remove_facts(work, tombstone, [each for each in segments if each.name in own or each.header.holds_feedback])
     if not heeded:
         return None
     if not tombstone.packs_marked:
-        holders = inventory.of_runs(work.inventory.of_kind("pack"), run_ids)
+        holders = inventory.of_runs(work.inventory.of_kind("pack"), affected)
         work.commit([], uncollected=[pack.name for pack in holders])
         tombstone.packs_marked = True
         _save(work, tombstone)
@@ -89,7 +101,7 @@ def finish(work: Maintenance, tombstone: Tombstone, wait: float = 0) -> Erasure 
         _remove_facts(work, tombstone, [item for item in left if layout.kind(item.name) == "segment"])
         _remove_events(work, tombstone, [item for item in left if layout.kind(item.name) == "dump"])
     collection.collect_uncollected(work)
-    if any(_holds(live.facts(fields=["run_id"]), run_ids) for live in work.journals):
+    if any(_has_facts(live.facts, tombstone, run_ids) for live in work.journals):
         tombstone.signal = 0
         _save(work, tombstone)
         return None
@@ -126,10 +138,10 @@ def _select_more(work: Maintenance, tombstone: Tombstone) -> bool:
     found: set[str] = set()
     for segment in work.inventory.of_kind("segment"):
         if segment.header.last_at >= tombstone.selected_at - _FLUSH_MARGIN:
-            facts = compaction.read(work, [segment], [Run], _TAG_FIELDS)
+            facts = compaction.read(work, [segment], _TAGGED, _TAG_FIELDS)
             found.update(tagged(facts, tombstone.by, dict.fromkeys(tombstone.tags, tombstone.requested_at)))
     for live in work.journals:
-        facts = live.facts([Run], _TAG_FIELDS)
+        facts = live.facts(_TAGGED, _TAG_FIELDS)
         found.update(tagged(facts, tombstone.by, dict.fromkeys(tombstone.tags, tombstone.requested_at)))
     if found.issubset(tombstone.run_ids):
         return False
@@ -138,18 +150,42 @@ def _select_more(work: Maintenance, tombstone: Tombstone) -> bool:
     return True
 
 
+def _find_copies(work: Maintenance, tombstone: Tombstone) -> bool:
+    """Add what related runs have of the erased ones, and say whether any of it is new."""
+    with snapshot.take(work.directory) as view:
+
+        def fetch(
+            tables: list[type[Fact]], wanted: Mapping[str, Collection[str]]
+        ) -> Iterator[tuple[type[Fact], copies.Row]]:
+            for segment in (*view.segments, None):
+                work.check_time()
+                yield from copies.matching(
+                    segment.read(tables, copies.FIELDS) if segment else view.tail(tables), wanted
+                )
+
+        found = copies.find(fetch, view.load_nodes, set(tombstone.run_ids))
+    news = [tombstone.copies.setdefault(run_id, tombstones.Copies()).include(each) for run_id, each in found.items()]
+    return any(news)
+
+
 def tagged(facts: Columns, by: str, tags: Mapping[bytes, int]) -> list[str]:
     """The runs that have a tag of one of these digests, and started no later than it says."""
-    if Run not in facts or not tags:
+    if not tags:
         return []
-    runs = facts[Run]
-    latest, earlier = runs[by], runs[f"other_{by}s"]
-    names = {name for name in {*latest, *(name for names in earlier for name in names or ())} if name is not None}
+    runs, aliases = facts.get(Run, {}), facts.get(Alias, {})
+    latest, earlier = runs.get(by, ()), runs.get(f"other_{by}s", ())
+    names = {*latest, *(name for names in earlier for name in names or ()), *aliases.get("name", ())} - {None}
     until = {name: tags[digest] for name in names if (digest := tombstones.digest(name)) in tags}
+    rows = zip(runs.get("run_id", ()), runs.get("started_at", ()), latest, earlier, strict=True)
+    more = zip(*(aliases.get(name, ()) for name in Alias.__struct_fields__), strict=True)
     return [
         run_id
-        for run_id, started_at, name, others in zip(runs["run_id"], runs["started_at"], latest, earlier, strict=True)
+        for run_id, started_at, name, others in rows
         if (name in until or others) and any(started_at <= until.get(each, -1) for each in (name, *(others or ())))
+    ] + [
+        run_id
+        for run_id, started_at, kind, name in more
+        if kind == by and started_at <= (max(tags.values()) if name is None else until.get(name, -1))
     ]
 
 
@@ -157,7 +193,7 @@ def _remove_facts(work: Maintenance, tombstone: Tombstone, segments: list[Item])
     run_ids = frozenset(tombstone.run_ids)
 
     def edit(facts: Columns, header: sealed.Header) -> bool:
-        changed = _holds(facts, run_ids)
+        changed = _holds(facts, run_ids) | tombstones.remove_copies(facts, tombstone.copies)
         for dump_id, run_id in zip(*(facts.get(Dump, {}).get(name, ()) for name in ("dump_id", "run_id")), strict=True):
             if run_id in run_ids:
                 work.discard(f"{dump_id}.dump")
@@ -201,7 +237,7 @@ def _verify(work: Maintenance, tombstone: Tombstone) -> list[Item]:
     left = []
     for item in (*work.inventory.of_kind("segment"), *work.inventory.of_kind("dump")):
         if run_ids and item.erasure_pass != stamp:
-            if _has_trace(work, item, run_ids):
+            if _has_trace(work, item, tombstone, run_ids):
                 item.erasure_pass = ""
                 left.append(item)
             else:
@@ -214,11 +250,19 @@ def _not_yet_done(items: list[Item], tombstone: Tombstone) -> list[Item]:
     return [item for item in items if tombstone.run_ids and not item.erasure_pass.startswith(_stamp(tombstone, ""))]
 
 
-def _has_trace(work: Maintenance, item: Item, run_ids: frozenset[str]) -> bool:
+def _has_trace(work: Maintenance, item: Item, tombstone: Tombstone, run_ids: frozenset[str]) -> bool:
     if layout.kind(item.name) == "segment":
-        return _holds(compaction.read(work, [item], fields=["run_id"]), run_ids)
+        return _has_facts(functools.partial(compaction.read, work, [item]), tombstone, run_ids)
     whole = _read_dump(work, item.name)
     return whole is not None and not run_ids.isdisjoint(whole.run_ids)
+
+
+def _has_facts(read: Callable[..., Columns], tombstone: Tombstone, run_ids: frozenset[str]) -> bool:
+    """Of the runs, or with a copy."""
+    owners = read(fields=["run_id"])
+    return _holds(owners, run_ids) or (
+        _holds(owners, frozenset(tombstone.copies)) and tombstones.remove_copies(read(), tombstone.copies)
+    )
 
 
 def _record(work: Maintenance, tombstone: Tombstone) -> Erasure:
@@ -232,6 +276,7 @@ def _record(work: Maintenance, tombstone: Tombstone) -> Erasure:
         # A destination's name could itself identify someone.
         [export.exported_at for export in exports.holding(work.directory, tombstone.run_ids)],
         b"".join(sorted(map(tombstones.digest, tombstone.run_ids))),
+        len(tombstone.copies.keys() - tombstone.run_ids),
     )
     work.replace(layout.path(work.directory, f"{record.erasure_id}.erasure"), documents.encode(record))
     layout.remove(layout.path(work.directory, f"{record.erasure_id}.tombstone"))
@@ -248,7 +293,8 @@ def _read_dump(work: Maintenance, name: str) -> tape.Tape | None:
 
 
 def _stamp(tombstone: Tombstone, step: str) -> str:
-    return f"{tombstone.erasure_id[-8:]}.{len(tombstone.run_ids)}.{step}"
+    extent = len(tombstone.run_ids) + sum(len(each.cids) + len(each.tags) for each in tombstone.copies.values())
+    return f"{tombstone.erasure_id[-8:]}.{extent}.{step}"
 
 
 def _save(work: Maintenance, tombstone: Tombstone) -> None:

@@ -6,7 +6,7 @@ from collections.abc import Callable, Sequence
 
 from everycall.evidence import columns, sealed
 from everycall.evidence.columns import Columns, Table
-from everycall.evidence.facts import Context, Dump, Feedback, Issue, Process, Run, Usage
+from everycall.evidence.facts import Alias, Context, Dump, Feedback, Issue, Process, Run, Usage
 
 # Given a fact's run and time, the state that its values take, or None to keep them.
 type Verdict = Callable[[str, int], str | None]
@@ -41,7 +41,7 @@ def remove_facts(facts: Columns, header: sealed.Header, runs: dict[str, Run], la
     for table, fields in list(facts.items()):
         if table is Process:
             wanted = [(ended_at or header.last_at) >= before for ended_at in fields["ended_at"]]
-        elif table in (Run, Context, Usage):
+        elif table in (Run, Context, Usage, Alias):
             wanted = [run_id in lasting for run_id in fields["run_id"]]
         else:
             rows = list(zip(fields["run_id"], _times(fields), strict=True))

@@ -3,17 +3,12 @@
 from collections import defaultdict
 from collections.abc import Iterator
 
-import msgspec
-
-from everycall.evidence import columns, sealed
-from everycall.evidence.facts import Fact, Revision
 from everycall.store import collection, compaction, inventory
 from everycall.store.inventory import Item
-from everycall.store.maintenance import Maintenance, new_name
+from everycall.store.maintenance import Maintenance
 
 MERGED_BYTES = 384 << 10
 FAN_IN = 32
-_DICTIONARIES_TO_MERGE = 8
 
 
 def merged_bytes(max_store_size: int) -> int:
@@ -35,7 +30,6 @@ def merge(work: Maintenance, most_bytes: int, *, thoroughly: bool = False) -> No
             for group in _groups(stretch, most_bytes, thoroughly):
                 collection.merge(work, group)
                 work.pause_if_due()
-    _merge_dictionaries(work, 2 if thoroughly else _DICTIONARIES_TO_MERGE)
 
 
 def _groups(units: list[list[Item]], most_bytes: int, thoroughly: bool) -> Iterator[list[Item]]:
@@ -65,40 +59,3 @@ def _quiet_stretches(packs: list[Item], small_bytes: int) -> list[list[list[Item
             stretches.append([])
             sessions = set()
     return stretches
-
-
-def _merge_dictionaries(work: Maintenance, at_least: int) -> None:
-    """Also drops those of revisions that nothing is left of."""
-    by_revision = defaultdict(list)
-    for item in work.inventory.of_kind("dictionary"):
-        if item.name in work.accounted_for:
-            by_revision[item.name.partition(".")[0]].append(item)
-    segments = work.inventory.of_kind("segment")
-    needed = {revision for segment in segments for revision in segment.header.revisions or [""]}
-    needed.update(journal.start.revision_id for journal in work.journals)
-    for revision, items in by_revision.items():
-        # An empty name stands for a file whose revision is unknown.
-        if "" not in needed and needed.isdisjoint(
-            [revision, *(name for item in items for name in item.header.revisions)]
-        ):
-            for item in items:
-                work.discard(item.name)
-        elif len(intact := [item for item in items if not item.damaged]) >= at_least:
-            _merge_dictionary(work, revision, intact)
-            work.pause_if_due()
-
-
-def _merge_dictionary(work: Maintenance, revision: str, items: list[Item]) -> None:
-    distinct: dict[type[Fact], dict[object, Fact]] = defaultdict(dict)
-    for item in sorted(items, key=lambda item: item.header.oldest_at):
-        for table, rows in columns.as_facts(compaction.read(work, [item])).items():
-            for row in rows:
-                distinct[table].setdefault(
-                    row.revision_id if isinstance(row, Revision) else msgspec.msgpack.encode(row), row
-                )
-    if work.files.damaged.isdisjoint(item.name for item in items):
-        header = inventory.joint_header(items)
-        header.sessions = []
-        batch = columns.encode_facts({table: list(rows.values()) for table, rows in distinct.items()})
-        work.stage(Item(f"{revision}.{new_name('dictionary')}", 0, header), sealed.encode_segment(header, [batch]))
-        work.commit(items)

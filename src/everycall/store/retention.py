@@ -1,6 +1,7 @@
 """Expiry by age: `keep_content`, by tenant too, `keep_success_ratio` and `keep_structure`."""
 
 import zlib
+from collections.abc import Iterable
 
 from everycall.evidence import sealed, tombstones
 from everycall.evidence.columns import Columns
@@ -33,11 +34,11 @@ class Policy:
         self.ages = {age for age in ages if age is not None}
         self.name = f"{zlib.crc32(repr((ages, sorted(self.by_tenant.items()), self.ratio)).encode()):x}"
 
-    def content_age(self, run: Run | None) -> int | None:
-        """The shortest that applies, if the run had several tenants."""
-        if run is None or not self.by_tenant:
-            return self.content
-        ages = [self.by_tenant.get(tenant or "", self.content) for tenant in (run.tenant, *(run.other_tenants or ()))]
+    def content_age(self, tenants: Iterable[str | None]) -> int | None:
+        """The shortest that applies, if a run had several tenants. None among them stands for any."""
+        ages: set[int | None] = set()
+        for tenant in tenants:
+            ages.update(self.by_tenant.values() if tenant is None else [self.by_tenant.get(tenant, self.content)])
         return min((age for age in ages if age is not None), default=None)
 
     def is_due(self, segment: Item, now: int, *, exactly: bool) -> bool:
@@ -56,6 +57,17 @@ class Policy:
 
 def apply(work: Maintenance, policy: Policy, now: int, *, exactly: bool = False) -> None:
     lookup = RunLookup(work)
+    # For runs with several tenants, which may have facts in every segment.
+    known_ages: dict[str, int | None] = {}
+
+    def content_age(run: Run | None) -> int | None:
+        if run is None or not policy.by_tenant:
+            return policy.content
+        if not run.other_tenants:
+            return policy.by_tenant.get(run.tenant or "", policy.content)
+        if run.run_id not in known_ages:
+            known_ages[run.run_id] = policy.content_age(lookup.tenants_of(run))
+        return known_ages[run.run_id]
 
     def edit(facts: Columns, header: sealed.Header) -> bool:
         runs = lookup.runs_of(facts, header, also_of_feedback=bool(policy.by_tenant))
@@ -68,7 +80,7 @@ def apply(work: Maintenance, policy: Policy, now: int, *, exactly: bool = False)
         }
 
         def verdict(run_id: str, at: int) -> str | None:
-            age = policy.content_age(runs.get(run_id))
+            age = content_age(runs.get(run_id))
             if age is not None and at + age <= now:
                 return "expired"
             return "omitted" if run_id in sampled and _draw(run_id) >= policy.ratio else None

@@ -1,10 +1,12 @@
 """Finding the run that a segment's fact belongs to, wherever that run's own fact is."""
 
+from collections.abc import Iterator
 from functools import cached_property
+from itertools import chain
 
 from everycall.evidence import columns, sealed
 from everycall.evidence.columns import Columns
-from everycall.evidence.facts import Feedback, Run
+from everycall.evidence.facts import MOST_NAMES_IN_RUN, Alias, Feedback, Run
 from everycall.store import compaction, inventory
 from everycall.store.maintenance import Maintenance
 
@@ -50,6 +52,17 @@ class RunLookup:
                 if Run in present and not missing.isdisjoint(present[Run]["run_id"]):
                     take(compaction.read(self._work, [segment], [Run]))
         return runs
+
+    def tenants_of(self, run: Run) -> Iterator[str | None]:
+        """All that it was tagged with. None stands for any."""
+        yield from (run.tenant or "", *(others := run.other_tenants or ()))
+        if len(others) >= MOST_NAMES_IN_RUN - 1:
+            fields = ("run_id", "kind", "name")
+            segments = inventory.of_runs(self._work.inventory.of_kind("segment"), [run.run_id])
+            sealed_facts = (compaction.read(self._work, [segment], [Alias], fields) for segment in segments)
+            for found in chain(sealed_facts, (live.facts([Alias], fields) for live in self._work.journals)):
+                rows = zip(*found.get(Alias, {}).values(), strict=True)
+                yield from (name for run_id, kind, name in rows if (run_id, kind) == (run.run_id, "tenant"))
 
     def is_ordinary(self, run: Run | None) -> bool:
         """Whether a run is known to have ended well, with nobody saying otherwise."""

@@ -3,7 +3,7 @@
 import time
 
 from everycall.evidence import layout, limits, tombstones
-from everycall.store import budget, collection, derived, erasure, exports, merging, retention, schedule
+from everycall.store import budget, collection, derived, dictionaries, erasure, exports, merging, retention, schedule
 from everycall.store.maintenance import Maintenance, OutOfTime
 
 _READER_GRACE_SECONDS = 300
@@ -37,6 +37,7 @@ def _tidy(work: Maintenance, in_force: limits.Limits, thoroughly: bool) -> None:
         collection.deduplicate(work, in_force.max_store_size // 32)
     collection.collect_uncollected(work)
     merging.merge(work, file_bytes, thoroughly=thoroughly)
+    dictionaries.merge(work, in_force.max_store_size, 2 if thoroughly else dictionaries.FILES_TO_MERGE)
     derived.prune_index(work)
     if thoroughly:
         budget.enforce(work, in_force.max_store_size)

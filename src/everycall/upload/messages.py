@@ -53,6 +53,7 @@ class ErasureStatus(msgspec.Struct):
     complete: bool  # whether every run could be examined
     exports: list[tuple[int, str, str]]  # the time, kind and token of each export that holds some of the runs
     erasure_id: str | None = None
+    related_runs: int = 0  # those that are cleared of copies
 
 
 class ExportNote(msgspec.Struct):

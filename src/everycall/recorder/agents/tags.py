@@ -6,20 +6,23 @@ from __future__ import annotations
 import cython
 from cython.cimports.everycall.recorder.issues import count_issue
 from cython.cimports.everycall.recorder.monitor.links import current_run
-from cython.cimports.everycall.recorder.runs import Run
+from cython.cimports.everycall.recorder.runs import Batch, Run, session
+from cython.cimports.posix.unistd import usleep
 
+from everycall.evidence.facts import MOST_NAMES_IN_RUN
 from everycall.recorder.agents.labels import filtered_label, filtered_tag, text_of
 from everycall.recorder.agents.naming import name_later_requests
 from everycall.recorder.faults import warn
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
-    from everycall.recorder.encoder import Encoder
     from everycall.settings import Settings
 
 IDENTITIES = cython.declare(tuple, ("tenant", "subject"))
 COLUMNS = cython.declare(tuple, (*IDENTITIES, "feature", "request_id", "conversation_id"))
 MOST_TAGS = 128
+MOST_RECENT_NAMES = cython.declare(cython.Py_ssize_t, 8192)
+MOST_UNWRITTEN_NAMES = cython.declare(cython.Py_ssize_t, 100_000)
 
 
 def tag(given: dict[str, object]) -> None:
@@ -42,25 +45,60 @@ def tag(given: dict[str, object]) -> None:
             run.changed()
 
 
+@cython.final
+@cython.cclass
+class Names:
+    """The tenants, or the subjects, that a run was tagged with itself. An inherited one is only a default."""
+
+    first: dict[str, str | None]  # each as it is stored, once the writer has filtered it
+    recent: set[str]
+    unwritten: list[str | None]
+
+    def __init__(self) -> None:
+        self.first, self.recent, self.unwritten = {}, set(), []
+
+
 @cython.cfunc
 def note_identity(run: Run, name: str, text: str) -> None:
-    """An inherited tenant or subject is only a default. Those that the run was tagged with itself all stay."""
     if run.identities is None:
         run.identities = {}
-    known = run.identities.setdefault(name, {})
-    if text not in known:
-        known[text] = None  # as it is stored, once the writer has filtered it
-        if len(known) > 1:
-            count_issue(run, "profiler", "tags", f"second_{name}")
-            warn(
-                "identity",
-                f"one run was tagged with a second {name}, so erasing either erases all of it. "
-                f'Give each {name} a run of its own: with everycall.run("name"): ...',
-            )
+    names: Names = run.identities.get(name) or run.identities.setdefault(name, Names())
+    if text in names.first or text in names.recent:
+        return
+    if len(names.first) < MOST_NAMES_IN_RUN:
+        names.first[text] = None
+    else:
+        queue_name(run, names, name, text)
+    if len(names.first) > 1:
+        count_issue(run, "profiler", "tags", f"second_{name}")
+        warn(
+            "identity",
+            f"one run was tagged with a second {name}, so erasing either erases all of it. "
+            f'Give each {name} a run of its own: with everycall.run("name"): ...',
+        )
 
 
-def filter_tags(run: Run, encoder: Encoder) -> None:
+@cython.cfunc
+def queue_name(run: Run, names: Names, name: str, text: str) -> None:
+    if len(names.recent) >= MOST_RECENT_NAMES:
+        names.recent.clear()
+    names.recent.add(text)
+    waiting: cython.Py_ssize_t = len(names.unwritten)
+    if waiting <= MOST_UNWRITTEN_NAMES:
+        names.unwritten.append(text if waiting < MOST_UNWRITTEN_NAMES else None)
+    if waiting >= MOST_UNWRITTEN_NAMES:
+        count_issue(run, "profiler", "tags", f"{name}_lost")
+    elif waiting >= MOST_RECENT_NAMES and waiting % 64 == 0 and run.named and not session.stalled:
+        run.changed()
+        session.wake_writer()
+        with cython.nogil:
+            usleep(100)  # so that the writer gets the GIL, and keeps up
+
+
+def filter_tags(run: Run, batch: Batch) -> None:
     """Turn the tags into fields of the run's fact, on the writer's thread."""
+    encoder = batch.encoder
+    names: Names
     fields: dict[str, object] = {}
     labels = {}
     tags = run.tags.copy()
@@ -69,11 +107,15 @@ def filter_tags(run: Run, encoder: Encoder) -> None:
             fields[name] = filtered_tag(encoder, name, text)
         else:
             labels[filtered_tag(encoder, "", name)] = filtered_label(encoder, name, text)
-    for name, known in list(run.identities.items()) if run.identities else ():
-        if len(known) > 1:
-            for text in [text for text, stored in known.items() if stored is None]:
-                known[text] = filtered_tag(encoder, name, text)
-            fields[f"other_{name}s"] = [stored for text, stored in known.items() if stored and text != tags.get(name)]
+    for name, names in list(run.identities.items()) if run.identities else ():
+        if len(names.first) > 1:
+            for text in [text for text, stored in names.first.items() if stored is None]:
+                names.first[text] = filtered_tag(encoder, name, text)
+            latest = tags.get(name)
+            fields[f"other_{name}s"] = [stored for text, stored in names.first.items() if stored and text != latest]
+        unwritten, names.unwritten = names.unwritten, []
+        for each in unwritten:
+            batch.add(batch.facts.Alias(run.id, run.started_at, name, each and filtered_tag(encoder, name, each)), True)
     if labels:
         fields["labels"] = labels
     set_fields(run, fields)

@@ -1,4 +1,4 @@
-"""Keeping the facts of erased runs from being written."""
+"""Keeping the facts of erased runs, and their copies in related runs, from being written."""
 
 from everycall.evidence import tombstones
 from everycall.evidence.facts import Facts, Feedback
@@ -9,21 +9,28 @@ class Denial:
         self._directory = directory
         self._session = session
         self.run_ids: set[str] = set()  # this process's own
+        self._copies: dict[str, tombstones.Copies] = {}
 
     def refresh(self) -> None:
-        erased = tombstones.denied_runs(self._directory, strict=False)
-        self.run_ids.update(run_id for run_id in erased if run_id.endswith(self._session))
+        for tombstone in tombstones.pending(self._directory, strict=False):
+            self.run_ids.update(run_id for run_id in tombstone.run_ids if run_id.endswith(self._session))
+            for run_id, copies in tombstone.copies.items():
+                if run_id.endswith(self._session):
+                    self._copies.setdefault(run_id, tombstones.Copies()).include(copies)
 
     def allowed(self, facts: Facts) -> Facts:
         """The same object if nothing in it is denied."""
         denied = self.run_ids
         if rated := {row.run_id for row in facts.get(Feedback, ()) if isinstance(row, Feedback)}:
             denied = denied | tombstones.erased_among(self._directory, rated)
-        if not denied:
+        if not denied and not self._copies:
             return facts
         kept = {
-            table: left
+            table: [
+                tombstones.without_copies(row, self._copies) if run_id in self._copies else row
+                for row in rows
+                if (run_id := getattr(row, "run_id", None)) not in denied
+            ]
             for table, rows in facts.items()
-            if (left := [row for row in rows if getattr(row, "run_id", None) not in denied])
         }
-        return kept if sum(map(len, kept.values())) < sum(map(len, facts.values())) else facts
+        return facts if kept == facts else {table: rows for table, rows in kept.items() if rows}

@@ -69,7 +69,7 @@ def collect(batch: Batch, service: str | None, refresh: cython.bint, closing: cy
             run.changed()
         batch.encode(run.input)
         if run.tags and run.named:
-            filter_tags(run, batch.encoder)
+            filter_tags(run, batch)
     # They cannot during this part, so a call is either open or counted, never both.
     new_paths: list[NewPath] = []
     at: int64_t = now()

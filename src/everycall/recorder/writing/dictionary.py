@@ -6,6 +6,7 @@ from typing import TYPE_CHECKING
 
 from everycall.evidence import facts
 from everycall.recorder.foreign import ForeignFunction
+from everycall.recorder.writing import collect
 
 if TYPE_CHECKING:
     from everycall.recorder.identity.definitions import Definitions
@@ -30,6 +31,8 @@ class Dictionary:
         for site in {site.id: site for _, _, site in unknown if site is not None}.values():
             if not batch.spool.knows(facts.CallSite, site.id):
                 batch.add(self._site(batch.revision_id, site), True)
+        if batch.spool.outgrows_dictionary():
+            collect.forget_described()
 
     def _sources(self) -> Definitions:
         """Most processes run a revision that is described already, and never load the parser."""
