@@ -34,6 +34,11 @@ else:
     def __getattr__(name):
         # A recorded program loads the query engine only if it asks a question.
         if name == "query":
+            from everycall import installs
+
+            if installs.is_recorder_only():
+                # Refused when called, so that `import *` and tools that list a module's members still work.
+                return lambda *_, **__: installs.require_full("everycall.query()")
             from everycall.sql import query
 
             return query

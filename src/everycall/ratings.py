@@ -47,12 +47,19 @@ def whole_run_id(run_id: object, store: str) -> str:
         raise FeedbackError(f"{run_id!a} is not a run id. Use the 32 hex digits that current_run_id() gave.")
     if len(text) == RUN_ID_LENGTH:
         return text
+    api.flush()
+    return looked_up(text, store)
+
+
+def looked_up(start: str, store: str) -> str:
+    from everycall.installs import require_full
+
+    require_full("Finding a run by the start of its id")
     from everycall.sql import Session
     from everycall.sql.run_ids import find_run
 
-    api.flush()
     with Session(store) as session:
-        return find_run(session, text)
+        return find_run(session, start)
 
 
 def checked(run_id: str, rating: float, comment: str | None, name: str, identifier: object) -> Rating:

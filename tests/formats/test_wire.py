@@ -117,7 +117,8 @@ def test_any_encoding_in_any_pieces_gives_one_record(path):
     plain = reply(path, body, headers=headers)
     assert (plain.complete, plain.problem, len(plain.tool_calls)) == (True, None, 1)
     generator = random.Random(path)
-    encoders = {"gzip": gzip.compress, "deflate": zlib.compress, "br": brotli.compress, "zstd": zstandard.compress}
+    encoders = {"gzip": gzip.compress, "deflate": zlib.compress, "br": brotli.compress}
+    encoders["zstd"] = lambda whole: zstandard.compress(whole[:99]) + zstandard.compress(whole[99:])
     for name, compress in encoders.items():
         data, labelled = compress(body), headers | {"content-encoding": name}
         assert reply(path, data, headers=labelled) == plain

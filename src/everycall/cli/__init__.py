@@ -7,7 +7,7 @@ import signal
 import sys
 from types import ModuleType
 
-from everycall import __version__
+from everycall import __version__, installs
 from everycall.errors import EverycallError
 
 COMMANDS = {
@@ -28,6 +28,7 @@ COMMANDS = {
     "serve": "take uploads, and serve SQL and the pages to a team",
     "admin": "manage a server's projects and tokens",
 }
+RECORDER_COMMANDS = ("run", "upload", "feedback")
 USAGE = """usage: everycall COMMAND ... | --version
 
 Record a Python program and query it in SQL.
@@ -45,6 +46,8 @@ def main() -> int:
     try:
         if name not in COMMANDS:
             return _without_command(name)
+        if name not in RECORDER_COMMANDS:
+            installs.require_full(f"`everycall {name}`")
         # Only the chosen command is imported, so `run` never pays for the query engine.
         command, parser = load(name)
         return int(command.main(parser.parse_args(given)))

@@ -8,11 +8,9 @@ examples:
 
 import argparse
 
-from everycall import ratings
+from everycall import installs, ratings
 from everycall.cli.options import add_source
 from everycall.settings import load
-from everycall.sql import Session
-from everycall.sql.run_ids import find_run
 from everycall.store.location import is_server, locate
 
 
@@ -28,8 +26,9 @@ def configure(parser: argparse.ArgumentParser) -> None:
 def main(arguments: argparse.Namespace) -> int:
     remote = is_server(arguments.source)
     store = arguments.source if remote else locate(arguments.source)
-    with Session(store) as session:
-        run_id = find_run(session, arguments.run)
+    if remote:
+        installs.require_full("`everycall feedback --from URL`")
+    run_id = (ratings.whole_run_id if installs.is_recorder_only() else ratings.looked_up)(arguments.run, store)
     given = run_id, arguments.rating, arguments.comment, arguments.name, arguments.id
     if remote:
         ratings.post(store, *given)

@@ -6,16 +6,13 @@ from operator import itemgetter
 from typing import Any
 
 import msgspec
-import zstandard
 
-from everycall.evidence import columns, frames
+from everycall.evidence import columns, frames, zstd
 from everycall.evidence.tape import Tape, decode_tape, joined
 
 # What one damaged byte can take with it, before compression.
 NODE_BLOCK_BYTES = 256 << 10
 FACT_BLOCK_BYTES = 1 << 20
-# Far above anything the recorder writes: it only stops a crafted file from exhausting the reader.
-MAX_BLOCK_BYTES = 1 << 30
 PREFIX_BYTES = 4
 _SMALL_BLOCK_BYTES = 128 << 10
 
@@ -125,8 +122,7 @@ def _nodes(payload: memoryview) -> dict[bytes, bytes]:
 
 def encode_dump(header: Header, pieces: Iterable[Tape]) -> bytes:
     """Each piece is a tape of its own, so that the whole is never in memory uncompressed."""
-    compress = zstandard.ZstdCompressor(level=1).compress
-    return _file(header, ((frames.DOCUMENT, compress(msgspec.msgpack.encode(piece))) for piece in pieces))
+    return _file(header, ((frames.DOCUMENT, zstd.compress(msgspec.msgpack.encode(piece), 1)) for piece in pieces))
 
 
 def read_dump(reader: frames.Reader) -> Tape | None:
@@ -137,7 +133,7 @@ def read_dump(reader: frames.Reader) -> Tape | None:
 
 def _tape(blocks: list[memoryview]) -> Tape:
     try:
-        return joined(decode_tape(_decompress(block)) for block in blocks)
+        return joined(decode_tape(zstd.decompress(block)) for block in blocks)
     except OverflowError:
         raise ValueError("a time or call number is out of range") from None
 
@@ -149,21 +145,11 @@ def _file(header: Header, blocks: Iterable[tuple[int, bytes]]) -> bytes:
 def _compress(parts: Iterable[Buffer]) -> bytes:
     block = msgspec.msgpack.encode(list(parts))
     # A small block comes from a quiet process, which can afford a closer search.
-    return zstandard.compress(block, 6 if len(block) < _SMALL_BLOCK_BYTES else 1)
+    return zstd.compress(block, 6 if len(block) < _SMALL_BLOCK_BYTES else 1)
 
 
 def _parts(payload: memoryview) -> list[memoryview]:
-    return _decode_parts(_decompress(payload))
-
-
-def _decompress(payload: memoryview) -> bytes:
-    try:
-        # A block states its size, and that much is allocated before any of it is read.
-        if zstandard.frame_content_size(payload) > MAX_BLOCK_BYTES:
-            raise ValueError("the block is too large")
-        return zstandard.decompress(payload)
-    except zstandard.ZstdError as error:
-        raise ValueError(error) from None
+    return _decode_parts(zstd.decompress(payload))
 
 
 def _grouped[T](items: Iterable[T], weigh: Callable[[Any], int], limit: int) -> Iterator[list[T]]:

@@ -11,6 +11,7 @@ from collections.abc import Callable, Mapping
 from importlib import import_module
 from importlib.util import find_spec
 
+from everycall.evidence import zstd
 from everycall.formats.exchange import decode
 
 # The bytes in an AWS header's value, by its type. The others start with their length.
@@ -25,9 +26,7 @@ def decompressor(headers: Mapping[str, str]) -> Callable[[bytes], bytes]:
         return zlib.decompressobj(zlib.MAX_WBITS | 32).decompress
     decompress: Callable[[bytes], bytes]
     if encoding == "zstd":
-        from zstandard import ZstdDecompressor
-
-        decompress = ZstdDecompressor().decompressobj(read_across_frames=True).decompress
+        decompress = zstd.Stream().decompress
     elif encoding == "br":
         # A client asks for Brotli only when one of these is installed.
         decompress = import_module("brotli" if find_spec("brotli") else "brotlicffi").Decompressor().process

@@ -4,9 +4,8 @@ from collections.abc import Iterable
 from typing import Any, NamedTuple
 
 import msgspec
-import zstandard
 
-from everycall.evidence import columns, frames, sealed, tape
+from everycall.evidence import columns, frames, sealed, tape, zstd
 from everycall.evidence.columns import Columns
 from everycall.evidence.facts import DICTIONARY
 from everycall.hosted.intake import problem_in
@@ -56,12 +55,12 @@ def _parse(reader: frames.Reader, kind: str) -> Contents:
 
 
 def pack_checkpoint(facts: Columns | None) -> bytes | None:
-    return None if facts is None else zstandard.compress(columns.encode_columns(facts), 1)
+    return None if facts is None else zstd.compress(columns.encode_columns(facts), 1)
 
 
 def unpack_checkpoint(data: bytes) -> bytes:
     """A batch of facts."""
-    return zstandard.decompress(data)
+    return zstd.decompress(data)
 
 
 def _facts(given: Iterable[memoryview]) -> Columns:

@@ -4,10 +4,9 @@ import time
 from hashlib import sha256
 from typing import Any
 
-import zstandard
 from sqlalchemy import case, select
 
-from everycall.evidence import frames, outbox, sealed
+from everycall.evidence import frames, outbox, sealed, zstd
 from everycall.hosted.objects import Key
 from everycall.hosted.services import Refused, Services
 from everycall.hosted.tables import files, sessions
@@ -53,17 +52,17 @@ def problem_in(data: bytes) -> str | None:
     """Why a file must not be opened, if so."""
     try:
         reader = frames.Reader(data)
-        sizes = [zstandard.frame_content_size(payload) for tag, payload in reader if tag in _COMPRESSED]
+        sizes = [zstd.stated_size(payload) for tag, payload in reader if tag in _COMPRESSED]
         header = sealed.read_header(reader)
     except frames.StoreError:
         return "it is of a newer format than this server reads"
-    except (zstandard.ZstdError, *frames.MALFORMED):
+    except frames.MALFORMED:
         return "it is not a sealed file"
     if reader.problems or header is None:
         return reader.problems[0] if reader.problems else "it has no header"
     if not (0 <= header.first_at <= _LARGEST_NUMBER and 0 <= header.last_at <= _LARGEST_NUMBER):
         return "its times are out of range"
-    if min(sizes, default=0) < 0 or sum(sizes) > LARGEST_DECOMPRESSED:
+    if sum(sizes) > LARGEST_DECOMPRESSED:
         return f"it decompresses to more than {LARGEST_DECOMPRESSED >> 20} MiB"
     return None
 

@@ -4,6 +4,7 @@ import html
 from functools import cached_property
 from typing import Any
 
+from everycall.installs import optional_library
 from everycall.sql.cells import Row, as_json, as_text
 from everycall.sql.outcome import Outcome, summarize
 
@@ -24,8 +25,7 @@ class Result:
 
     def to_arrow(self) -> Any:
         """A pyarrow Table. A column of values that share no plain type holds their JSON text."""
-        import pyarrow
-
+        pyarrow = optional_library("pyarrow", "to_arrow()")
         columns = {}
         for index, name in enumerate(self.columns):
             cells = [row[index] for row in self._rows]
@@ -36,8 +36,7 @@ class Result:
 
     def to_pandas(self) -> Any:
         """A pandas DataFrame, with the outcome in `attrs`. Values stay Python objects."""
-        import pandas
-
+        pandas = optional_library("pandas", "to_pandas()")
         frame = pandas.DataFrame(self._rows, columns=self.columns, dtype=object)
         for name in self.columns:
             # A nullable dtype keeps a 64-bit count exact in a column that also holds NULL.

@@ -58,7 +58,7 @@ def local_installs(folder: str) -> tuple[list[str], list[str]]:
 
 
 def _is_everycall(metadata: str) -> bool:
-    return os.path.basename(metadata).startswith("everycall-")
+    return os.path.basename(metadata).startswith(("everycall-", "everycall_recorder-"))
 
 
 def _read_origin(origin: bytes) -> tuple[str, bool]:

@@ -30,7 +30,17 @@ LONGEST_UPLOAD_WAIT_SECONDS = 1.5
 # A module is in `sys.modules` before it is whole, and some code takes one from there without importing it, as
 # `dataclasses` does `typing`. So what the writer needs from outside everycall is loaded before its thread starts.
 # `_blake2` is the part of `hashlib` that does not load OpenSSL, which takes 4 MiB.
-LIBRARIES = ("_blake2", "ast", "contextlib", "fnmatch", "json", "msgspec", "struct", "weakref", "zstandard")
+LIBRARIES = (
+    "_blake2",
+    "ast",
+    "contextlib",
+    "fnmatch",
+    "json",
+    "msgspec",
+    "struct",
+    "weakref",
+    "everycall.evidence.zstd",
+)
 for library in LIBRARIES:
     __import__(library)
 
