@@ -32,6 +32,18 @@ BODIES = {
         job(secret())
     except ValueError as error:
         raise RuntimeError("batch failed") from error""",
+    "while handling": """
+    try:
+        job(secret())
+    except ValueError:
+        job("ORDINARY failure", True, "bo")""",
+    "shared future": """
+    with concurrent.futures.ThreadPoolExecutor(1) as pool, everycall.run("first"):
+        everycall.tag(subject="ada")
+        future = pool.submit(job, secret())
+        future.exception()
+    with everycall.run("second"):
+        future.result()""",
     "quoted": """
     try:
         job(secret())

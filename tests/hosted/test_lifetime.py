@@ -127,7 +127,7 @@ def test_content_expires_and_structure_stays(new_team, project, monkeypatch):
 
 
 def test_related_runs_lose_their_copies_for_good(team):
-    for name in ("cause", "result", "child process", "inherited"):
+    for name in ("while handling", "result", "child process", "inherited"):
         team.local.write(PROGRAMS[name])
         team.local.cli("run", "app.py")
     team.upload()

@@ -251,3 +251,29 @@ def test_a_run_that_lost_names_answers_to_any(store):
     with Writer(store) as writer:
         writer.spool.append({Alias: [Alias(writer.job("long", subject="bo"), 1, "subject", None)]}, {}, [])
     assert erase(store, "ada").runs == 1
+
+
+def test_a_run_that_failed_alike_by_itself_keeps_its_error(record):
+    app = record("""
+        import everycall
+
+        def connect():
+            raise OSError("the database is down")
+
+        @everycall.entrypoint
+        def job(subject):
+            everycall.tag(subject=subject)
+            try:
+                connect()
+            except OSError as error:
+                raise RuntimeError("no answer") from error
+
+        for subject in ("ada", "bo"):
+            try:
+                job(subject)
+            except RuntimeError:
+                pass
+    """)
+    assert app.cli("erase", "--subject", "ada", "--yes").returncode == 0
+    messages = app.sql("SELECT value['message'] FROM errors JOIN runs USING (run_id) WHERE subject = 'bo'")
+    assert sorted(messages) == [("no answer",), ("the database is down",)]

@@ -108,7 +108,7 @@ def _erase_on_server(arguments: argparse.Namespace) -> int:
 
 def _describe(runs: int, untagged: int, by: str, complete: bool, copies: list[tuple[int, str, str]]) -> None:
     print(f"This erases {counted(runs, 'run')}, with feedback, dump events and unshared values.")
-    print("The runs above and below them lose each value that repeats their errors, arguments or results.")
+    print("Related runs lose each value that repeats their errors, arguments or results.")
     print("Not searched: other runs, and what the program has since put in a model request or rewritten.")
     if untagged:
         print(f"Out of reach: {counted(untagged, 'run')} with no {by} tag.")

@@ -1,9 +1,10 @@
-"""Finding what the runs above and below erased runs hold of them, in a store or on a server.
+"""Finding what the runs above, below and beside erased runs hold of them, in a store or on a server.
 
 An error passes up through every caller and is kept at each, alone, as a cause or in a group. Arguments and results
 are kept again by the calls that pass them on, and tags are inherited. So copies are found by what they contain.
 """
 
+import itertools
 from collections import defaultdict
 from collections.abc import Callable, Collection, Iterable, Iterator, Mapping
 from typing import Any
@@ -23,13 +24,14 @@ _WITH_VALUES: list[type[Fact]] = [Call, Error, ToolCall]
 TABLES: tuple[type[Fact], ...] = (Run, *_WITH_VALUES)
 FIELDS = {
     *("run_id", "parent_run_id", "status", "other_subjects", "other_tenants", "labels", *PERSONAL_TAGS),
-    *("reasons", "error"),
+    *("total_errors", "reasons", "error"),
     *(f"{role}_cid" for table in TABLES for role in table.VALUES),
 }
 # Shorter texts and numbers are in too many values by chance.
 _SHORTEST_TEXT, _SHORTEST_PART, _SMALLEST_NUMBER = 3, 6, 1000
 _LONGEST_PART = 256  # since a copy may have been cut
 _VALUES_AT_ONCE = 256
+_SESSION_DIGITS = 16
 _NOT_THE_PROGRAMS = ("$unavailable", "$opaque", "length", "type")
 
 
@@ -51,30 +53,37 @@ def find(fetch: Fetch, load_nodes: values.LoadNodes, erased: set[str]) -> dict[s
     for run_id in {*below, *above}:
         wanted = {cid for each in above.get(run_id, ()) for cid in _cids(facts[each], _is_input)}
         wanted.update(cid for each in below.get(run_id, ()) for cid in _cids(facts[each], _may_pass_up))
-        # An exception has one number in its process, also where the erased run was not allowed to keep its value.
+        # The erased run may not have been allowed to keep the value of the error that it failed with.
         failures = [
             row
             for each in below.get(run_id, ())
             for table, row in facts[each]
             if table is Call and "root" in row["reasons"] and row["error"]
         ]
-        numbers = {(row["run_id"][-16:], row["error"]) for row in failures}
+        numbers = set(map(_exception, failures))
         for _, row in facts[run_id]:
-            if (run_id[-16:], row.get("error")) in numbers and (cid := row.get("error_cid") or row.get("value_cid")):
+            if _exception(row) in numbers and (cid := _error_cid(row)):
                 copies[run_id].cids.add(cid)
                 wanted.add(cid)
         if run_id not in runs or runs[run_id]["status"] == "running":  # The errors may be on their way up.
             copies[run_id].cids.update(row["error_cid"] for row in failures if row["error_cid"])
         searches[run_id] = frozenset(wanted)
 
-    texts = dict(_texts_by_cid({cid for wanted in searches.values() for cid in wanted}, load_nodes))
+    texts = {cid: set(_texts(value)) for cid, value in _load(set().union(*searches.values()), load_nodes)}
     for run_id, wanted_cids in searches.items():
         if telling := {text for cid in wanted_cids for text in texts[cid]}:
             # An error's message often has the repr of what it is about.
             parts = {form for text in telling if len(text) >= _SHORTEST_PART for form in _forms(text[:_LONGEST_PART])}
-            for cid, own in _texts_by_cid(set(_cids(facts[run_id], lambda *_: True)), load_nodes):
+            for cid, value in _load(set(_cids(facts[run_id], lambda *_: True)), load_nodes):
+                own = set(_texts(value))
                 if not telling.isdisjoint(own) or any(map("\0".join(own).__contains__, parts)):
                     copies[run_id].cids.add(cid)
+    thrown = [row for each in sources & erased for table, row in facts[each] if table is Error]
+    if thrown and below:
+        children = fetch([Run], {"parent_run_id": below.keys()})
+        beside = {row["run_id"] for _, row in children if row["total_errors"]} - runs.keys()
+        for run_id, cid in _errors_passed_on(fetch, load_nodes, thrown, beside):
+            copies[run_id].cids.add(cid)
     return {run_id: found for run_id, found in copies.items() if found.cids or found.tags}
 
 
@@ -112,6 +121,44 @@ def _family(fetch: Fetch, erased: set[str]) -> tuple[dict[str, Row], dict[str, s
     return runs, dict(below), dict(above)
 
 
+def _errors_passed_on(
+    fetch: Fetch, load_nodes: values.LoadNodes, thrown: list[Row], run_ids: set[str]
+) -> Iterator[tuple[str, bytes]]:
+    """The errors of other runs that are one of `thrown`, or were raised while it was being handled.
+
+    Many runs fail alike, so a message that a run raised itself is its own.
+    """
+    rows = [row for _, row in fetch([Call, Error], {"run_id": run_ids})] if run_ids else []
+    errors = [(row, cid) for row in rows if (cid := _error_cid(row))]
+    cids = {cid for _, cid in errors}.union(filter(None, map(_error_cid, thrown)))
+    messages = {cid: list(_messages(value)) for cid, value in _load(cids, load_nodes)}
+    theirs = {message for row in thrown for message in messages.get(row["value_cid"], [])[:1] if message}
+    exceptions = set(map(_exception, thrown))
+    own = {(row["run_id"], *messages[cid][:1]) for row, cid in errors if _exception(row) not in exceptions}
+    for row, cid in errors:
+        taken_over = (each for each in theirs.intersection(messages[cid]) if (row["run_id"], each) not in own)
+        if _exception(row) in exceptions or any(taken_over):
+            yield row["run_id"], cid
+
+
+def _exception(row: Row) -> tuple[str, int | None]:
+    """An exception has one number in its process."""
+    return row["run_id"][-_SESSION_DIGITS:], row.get("error")
+
+
+def _error_cid(row: Row) -> bytes | None:
+    return row.get("error_cid") or row.get("value_cid")
+
+
+def _messages(error: object) -> Iterator[str]:
+    """Its own, then those of its causes and members."""
+    if isinstance(error, dict):
+        yield str(error.get("message", ""))
+        members = error.get("exceptions")
+        for each in (error.get("cause"), *(members if isinstance(members, list) else ())):
+            yield from _messages(each)
+
+
 def _tags(run: Row) -> set[tuple[str, str]]:
     return {*((name, run[name]) for name in PERSONAL_TAGS if run[name] is not None), *(run["labels"] or {}).items()}
 
@@ -143,15 +190,14 @@ def _forms(text: str) -> tuple[str, str]:
     return text, repr(text)[1:-1]
 
 
-def _texts_by_cid(cids: set[bytes], load_nodes: values.LoadNodes) -> Iterator[tuple[bytes, set[str]]]:
-    """A value that is not there has none."""
-    pending = list(cids)
-    for start in range(0, len(pending), _VALUES_AT_ONCE):
-        for cid, text in values.assemble(pending[start : start + _VALUES_AT_ONCE], load_nodes).items():
+def _load(cids: set[bytes], load_nodes: values.LoadNodes) -> Iterator[tuple[bytes, object]]:
+    """A value that is not there reads as None."""
+    for some in itertools.batched(cids, _VALUES_AT_ONCE):
+        for cid, text in values.assemble(some, load_nodes).items():
             try:
-                yield cid, set(_texts(values.parse(text))) if isinstance(text, bytes) else set()
-            except msgspec.DecodeError:
-                yield cid, {text.decode(errors="replace")} if isinstance(text, bytes) else set()
+                yield cid, values.parse(text) if isinstance(text, bytes) else None
+            except msgspec.DecodeError:  # such as a number that is out of range
+                yield cid, repr(text)
 
 
 def _texts(value: object) -> Iterator[str]:
