@@ -3,7 +3,7 @@ VENV ?= .venv
 COMPILED := $(shell find src -name '*.pxd'; grep -rl --include='*.py' '^. cython:' src)
 IN_VENV := PATH="$(CURDIR)/$(VENV)/bin:$$PATH"
 
-.PHONY: demo test test-recorder bench lint
+.PHONY: demo test test-recorder test-cpython bench lint
 .PRECIOUS: $(VENV)/group-%
 .NOTPARALLEL:
 
@@ -15,6 +15,9 @@ test: $(VENV)/group-dev $(VENV)/compiled
 
 test-recorder: $(VENV)/group-recorder-tests $(VENV)/compiled
 	$(VENV)/bin/pytest -n auto tests/recorder
+
+test-cpython: $(VENV)/group-recorder-tests $(VENV)/compiled
+	$(VENV)/bin/python scripts/compare_cpython_tests.py
 
 bench: $(VENV)/group-bench $(VENV)/compiled
 	@$(IN_VENV) python benchmarks/all.py

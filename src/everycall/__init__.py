@@ -1,7 +1,6 @@
 """An always-on recorder for Python LLM and agent programs."""
 
-from everycall.agent_api import outcome, retrieved, tag
-from everycall.api import current_run_id, dump, flush, link_headers, run, start
+from everycall.api import current_run_id, dump, flush, link_headers, outcome, retrieved, run, start, tag
 from everycall.ratings import feedback
 from everycall.recorder.marks import capture, entrypoint, ignore, llm, tool
 from everycall.version import VERSION

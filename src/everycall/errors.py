@@ -1,5 +1,7 @@
 """The errors that users are meant to read."""
 
+import sys
+
 
 class EverycallError(Exception):
     """A cause and a remedy in plain words. The command line prints it with no traceback."""
@@ -17,3 +19,8 @@ class UploadBacklogError(EverycallError):
             "Evidence that is not uploaded yet fills max_store_size, so new runs cannot be recorded. "
             "Bring the server back, or raise max_store_size."
         )
+
+
+def unsupported_python() -> str:
+    version = f"{sys.version.split()[0]}{sys.abiflags}"
+    return f"not recording: Python {version} is unsupported. Use CPython 3.12 to 3.15 with the GIL."

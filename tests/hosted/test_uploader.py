@@ -1,6 +1,7 @@
 """The uploader inside a program, whatever the server does."""
 
 import signal
+import socket
 import subprocess
 
 import made_up
@@ -151,3 +152,50 @@ def test_a_program_under_gevent_uploads_while_it_runs(team):
     program = team.local.spawn("run", "app.py", stderr=subprocess.PIPE)
     until(lambda: team.sql("SELECT output FROM runs WHERE kind <> 'main'") == [(3,)])
     assert (program.communicate("\n", timeout=15), program.returncode) == (("", ""), 0)
+
+
+@embedded
+def test_uploads_pass_by_the_programs_patched_sockets_and_import_nothing(team):
+    team.local.set(upload_url=team.url, token=team.token)
+    done = team.local.record(
+        JOBS
+        + """
+    import http.client, socket
+    from unittest import mock
+
+    modules = set(sys.modules)
+    with (
+        mock.patch.object(socket.socket, "connect") as connect,
+        mock.patch.object(http.client.HTTPConnection, "putrequest") as request,
+        mock.patch("socket.getaddrinfo") as look_up,
+    ):
+        job("one")
+        everycall.flush()
+        while os.listdir(".everycall/outbox"):
+            time.sleep(0.05)
+    print(connect.called, request.called, look_up.called, set(sys.modules) - modules)
+    """
+    )
+    assert done.stdout == "False False False set()\n"
+    until(lambda: team.sql("SELECT output FROM runs WHERE kind <> 'main'") == [(3,)])
+
+
+@pytest.mark.parametrize(
+    ("url", "line"),
+    [
+        ("http://server.invalid", "POST http://server.invalid/v1/uploads"),
+        ("https://server.invalid", "CONNECT server.invalid:443"),
+    ],
+)
+def test_uploads_go_through_the_environments_proxy(project, url, line):
+    with socket.create_server(("127.0.0.1", 0)) as proxy:
+        address = f"http://ada:p%40ss@127.0.0.1:{proxy.getsockname()[1]}"
+        project.env |= {"http_proxy": address, "https_proxy": address}
+        project.set(upload_url=url, token="any")
+        project.write(JOBS + "    job('one')")
+        project.spawn("run", "app.py")
+        proxy.settimeout(30)
+        with proxy.accept()[0] as connection:
+            head = connection.recv(4096).decode(errors="replace")
+    assert head.startswith(line)
+    assert "Proxy-Authorization: Basic YWRhOnBAc3M=" in head

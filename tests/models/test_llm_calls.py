@@ -225,3 +225,38 @@ def test_totals_stay_exact_when_the_writer_cannot_keep_up(converse):
     assert (calls, tokens, state) == (12_040, 36_120, "partial")
     [(rows,)] = app.sql("SELECT count(*) FROM model_requests")
     assert app.sql("SELECT count FROM evidence_issues WHERE reason = 'records_dropped'") == [(calls - rows,)]
+
+
+def test_requests_below_a_function_that_withholds_values_keep_their_tokens_alone(converse):
+    app = converse(
+        CLIENT
+        + """
+        async def ask():
+            await httpx2.AsyncClient(verify=False).post(CHAT, json=ASK)
+
+        @everycall.capture(inputs=False)
+        def private():
+            client.post(CHAT, json=ASK)
+            asyncio.run(ask())
+
+        @everycall.capture(output=False)
+        def quiet():
+            client.post(CHAT, json=STREAM)
+
+        private()
+        quiet()
+        client.post(CHAT, json=ASK)
+    """
+    )
+    rows = [
+        row.values()
+        for row in app.query("SELECT request, response, input_tokens FROM model_requests ORDER BY started_at").rows
+    ]
+    withheld = {"$unavailable": "not_captured"}
+    assert [(request == withheld, response == withheld) for request, response, _ in rows] == [
+        (True, True),
+        (True, True),
+        (False, True),
+        (False, False),
+    ]
+    assert all(tokens for _, _, tokens in rows)

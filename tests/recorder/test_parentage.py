@@ -287,3 +287,39 @@ def test_fresh_threads_may_start_with_a_call_that_is_already_known(record):
         ("call", 200),
         ("spawn", 200),
     ]
+
+
+def test_tasks_threads_and_generators_that_share_a_run_object_each_close_their_own(record):
+    run = record("""
+        import asyncio, contextlib, everycall
+
+        shared = everycall.run("job")
+
+        async def task(name, seconds):
+            with contextlib.ExitStack() as stack:
+                stack.enter_context(shared)
+                everycall.tag(feature=name)
+                await asyncio.sleep(seconds)
+                if name == "bad":
+                    raise ValueError
+
+        def items(name):
+            with shared:
+                everycall.tag(feature=name)
+                yield
+                if name == "bad":
+                    raise ValueError
+
+        async def main():
+            await asyncio.gather(task("bad", 0.01), task("good", 0.1), return_exceptions=True)
+
+        asyncio.run(main())
+        generators = [items("bad"), items("good")]
+        for generator in generators * 2:
+            with contextlib.suppress(ValueError):
+                next(generator, None)
+    """)
+    assert run.sql("SELECT feature, status, count(*) FROM runs WHERE kind <> 'main' GROUP BY 1, 2 ORDER BY 1") == [
+        ("bad", "failed", 2),
+        ("good", "succeeded", 2),
+    ]

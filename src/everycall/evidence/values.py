@@ -174,7 +174,7 @@ class _Splicer:
         except _Unavailable as reason:
             self.nodes[cid] = str(reason)
             return
-        size = sum(map(len, pieces))
+        size = sum([len(each) for each in pieces])
         self.room -= size
         if size <= MAX_ASSEMBLED_SIZE and self.room >= 0:
             self.nodes[cid] = b"".join(pieces)

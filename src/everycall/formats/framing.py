@@ -5,11 +5,10 @@ Event-stream libraries each come tied to one HTTP client or SDK, and the two fra
 """
 
 import json
+import sys
 import zlib
 from binascii import a2b_base64
 from collections.abc import Callable, Mapping
-from importlib import import_module
-from importlib.util import find_spec
 
 from everycall.evidence import zstd
 from everycall.formats.exchange import decode
@@ -28,8 +27,8 @@ def decompressor(headers: Mapping[str, str]) -> Callable[[bytes], bytes]:
     if encoding == "zstd":
         decompress = zstd.Stream().decompress
     elif encoding == "br":
-        # A client asks for Brotli only when one of these is installed.
-        decompress = import_module("brotli" if find_spec("brotli") else "brotlicffi").Decompressor().process
+        # A client asks for Brotli only when it has imported one of these.
+        decompress = (sys.modules.get("brotli") or sys.modules["brotlicffi"]).Decompressor().process
     else:
         raise LookupError(encoding)
     return decompress

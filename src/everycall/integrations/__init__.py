@@ -1,18 +1,14 @@
-"""What the recorder knows of HTTP clients, model providers and frameworks."""
+"""What the recorder knows of HTTP clients, servers and frameworks. None of it imports the library that it watches."""
 
 from __future__ import annotations
 
-import sys
+from everycall.integrations import celery, frameworks, http, processes, pytest, reloaders, servers
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
     from everycall.recorder.recording import Recording
 
-# Each has `install(recording)`, which registers its watches. None imports the library that it watches.
-MODULES: tuple[str, ...] = ("http", "frameworks", "processes", "servers", "celery", "pytest", "reloaders")
-
 
 def install(recording: Recording) -> None:
-    for name in MODULES:
-        __import__(f"{__name__}.{name}")
-        sys.modules[f"{__name__}.{name}"].install(recording)
+    for integration in (http, frameworks, processes, servers, celery, pytest, reloaders):
+        integration.install(recording)

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from everycall.integrations.handlers import code_of, stored
+from everycall.recorder.capturing.attributes import attribute, code_of
 from everycall.recorder.monitor.watch import argument, enclosing, watch
 from everycall.recorder.process.lineage import follow_traceparent
 from everycall.recorder.scopes import Scope
@@ -37,7 +37,7 @@ def install(recording: Recording) -> None:
 def _begins(frame: FrameType, _: object) -> None:
     request = argument(frame, "request") or {}
     scope = tasks[id(frame)] = Scope("task", str(enclosing(frame, "name")), outside=not enclosing(frame, "eager"))
-    scope.run.handler = code_of(stored(enclosing(frame, "task"), "run"))
+    scope.run.handler = code_of(attribute(enclosing(frame, "task"), "run"))
     scope.keep_input(("task_id", "retries"), [argument(frame, "uuid"), request.get("retries", 0)])
     header = request.get("traceparent") or (request.get("headers") or {}).get("traceparent")
     if type(header) is str:

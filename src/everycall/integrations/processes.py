@@ -23,7 +23,7 @@ if TYPE_CHECKING:
 # The child may be another interpreter, which has no everycall.
 START_IN_CHILD = """
 try:
-    from everycall.startup import start_in_child
+    from everycall.api import start_in_child
 except (ImportError, SyntaxError):
     pass
 else:

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from everycall.integrations.handlers import code_of, stored
+from everycall.recorder.capturing.attributes import attribute, code_of
 from everycall.recorder.monitor.watch import argument, watch
 from everycall.recorder.scopes import Scope
 
@@ -26,18 +26,18 @@ def install(_: Recording) -> None:
 def _begins(frame: FrameType, _: object) -> None:
     item = argument(frame, "item")
     scope = tests[id(item)] = Scope("test", str(item.nodeid))
-    scope.run.handler = code_of(stored(item, "_obj"))
+    scope.run.handler = code_of(attribute(item, "_obj"))
 
 
 def _phase_ends(frame: FrameType, report: object) -> None:
     """The report has the last word, since an expected failure is none and a strict unexpected pass is one."""
-    scope, outcome = tests.get(id(argument(frame, "item"))), stored(report, "outcome")
+    scope, outcome = tests.get(id(argument(frame, "item"))), attribute(report, "outcome")
     if scope is None or outcome == "passed":
         return
     if outcome == "skipped":
         scope.cancel()
         return
-    if (caught := stored(argument(frame, "call"), "excinfo")) is not None:
+    if (caught := attribute(argument(frame, "call"), "excinfo")) is not None:
         scope.end_later_with(caught.value)
     scope.fail()
 

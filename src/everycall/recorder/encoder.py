@@ -3,6 +3,8 @@
 
 from __future__ import annotations
 
+import json
+
 import cython
 from cython.cimports.everycall.recorder.encoding.walk import Walk
 from cython.cimports.everycall.recorder.redaction.fields import INERT, KEY_LIKE, LEVEL, Fields
@@ -74,6 +76,10 @@ class Encoder:
             data = redactor.clean.data[: redactor.clean.used]
         return data.decode()
 
+    def is_secret(self, field: str) -> bool:
+        name: bytes = field.encode(errors="replace")
+        return bool(self.walk.redactor.fields.classify(name, len(name)) & LEVEL)
+
     def is_inert(self, field: str) -> bool:
         name: bytes = field.encode(errors="replace")
         return bool(self.walk.redactor.fields.classify(name, len(name)) & INERT)
@@ -116,8 +122,7 @@ def _shrink(buffer: Buffer) -> cython.int:
 
 
 def _parse(body: bytes) -> object:
-    import json  # Unlike msgspec it reads what Python's clients write: NaN, and lone surrogates.
-
+    # Unlike msgspec, `json` reads what Python's clients write: NaN, and lone surrogates.
     try:
         return json.loads(body, object_hook=paused)
     except (ValueError, RecursionError):

@@ -1,1 +1,3 @@
+cdef set own_threads
+
 cpdef void report(BaseException error) noexcept

@@ -10,7 +10,7 @@ from cython import NULL, cast
 from cython.cimports.everycall.recorder.agents.origins import Origin, origin_of
 from cython.cimports.everycall.recorder.monitor.callbacks import close_call, open_frameless, place_call
 from cython.cimports.everycall.recorder.monitor.calls import begin_wait, slot_of
-from cython.cimports.everycall.recorder.monitor.functions import Function, synthetic
+from cython.cimports.everycall.recorder.monitor.functions import Function, stable_id
 from cython.cimports.everycall.recorder.monitor.interpreter import (
     FramePointer,
     ObjectPointer,
@@ -18,7 +18,7 @@ from cython.cimports.everycall.recorder.monitor.interpreter import (
     frame_of,
     running_frame,
 )
-from cython.cimports.everycall.recorder.monitor.links import THREAD_LINK, Link, current_run, new_link
+from cython.cimports.everycall.recorder.monitor.links import THREAD_LINK, Link, new_link
 from cython.cimports.everycall.recorder.monitor.structs import (
     AWAITABLE,
     ERRORED,
@@ -32,6 +32,7 @@ from cython.cimports.everycall.recorder.monitor.tree import child_of
 from cython.cimports.everycall.recorder.retention.captured import capture_arguments
 from cython.cimports.everycall.recorder.retention.endings import ending_of
 from cython.cimports.everycall.recorder.retention.kept import Kept, keep
+from cython.cimports.everycall.recorder.runs import NOT_CAPTURED
 from cython.cimports.libc.stdint import uint64_t
 
 from everycall.recorder.monitor.functions import CO_COROUTINE
@@ -50,19 +51,15 @@ if TYPE_CHECKING:
 
 @cython.cclass
 class ForeignFunction(Function):
-    """Keep it for good, as nodes borrow it.
-
-    `describe(fact, project_root)` is called on the writer's thread, to add the definition's place and hash.
-    """
+    """`describe(fact, project_root)` is called on the writer's thread, to add the definition's place and hash."""
 
     package = cython.declare(str, visibility="readonly")
     describe = cython.declare(object, visibility="readonly")
 
     def __init__(self, kind: str, package: str, name: str, describe: Callable[[facts.Function, str], None]) -> None:
         Function.__init__(self, None, None)
-        self.id = synthetic(f"{package}:{name}", kind).id
+        self.id = stable_id(f"{kind}:{package}:{name}")
         self.fqn, self.kind, self.reasons = name, kind, ("llm",)
-        self.traits = NO_INPUTS  # no frame holds its arguments
         self.package, self.describe = package, describe
 
     def captures(self) -> tuple[bool, bool, bool, bool]:
@@ -83,7 +80,10 @@ class ForeignCall:
     spawned_id: uint64_t
 
     def __init__(self, arguments: dict[str, Any], report: Report) -> None:
-        self.arguments = capture_arguments(current_run(), tuple(arguments), list(arguments.values()), False)
+        link: Link = new_link(THREAD_LINK, running_frame(PyThreadState_Get()))
+        self.arguments = NOT_CAPTURED
+        if not link.withheld & NO_INPUTS:
+            self.arguments = capture_arguments(link.run, tuple(arguments), list(arguments.values()), False)
         self.report = report
 
     def run_in(self, frame: Any, function: ForeignFunction) -> None:
@@ -104,6 +104,7 @@ class ForeignCall:
         link: Link = new_link(THREAD_LINK, running_frame(PyThreadState_Get()))
         call: CallPointer = open_frameless(function, child_of(link.node, function, link.site, SPAWN_EDGE), NULL)
         call.parent, call.parent_id, call.anchor = link.spawner, link.spawner_id, link.anchor
+        call.traits |= link.withheld
         self.spawned, self.spawned_id = call, call.id
         join_thread(call, link)
         begin_wait(call)

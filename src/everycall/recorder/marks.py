@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from _functools import partial  # type: ignore[import-not-found]
+from _weakref import ref
 from types import CodeType, FunctionType
 
 from everycall.recorder.tool_objects import functions_in
@@ -19,12 +21,12 @@ class Marks:
     tool_names: tuple[str, ...] = ()  # under which a framework offers it to a model
 
     def __init__(self, code: CodeType) -> None:
-        self.code = code
+        self.weak = ref(code, partial(marked.pop, id(code)))
 
 
 # By the id of the code, since equal code objects may come from different files.
 marked: dict[int, Marks] = {}
-listeners: list[Callable[[Marks], None]] = []
+listeners: list[Callable[[CodeType, Marks], None]] = []
 
 
 def mark(target: object, reason: str | None = None, **changes: bool) -> None:
@@ -42,7 +44,7 @@ def _mark_code(code: CodeType, reason: str | None, changes: dict[str, bool], too
     if reason is not None and reason not in marks.reasons:
         marks.reasons += (reason,)
     for listener in listeners:
-        listener(marks)
+        listener(code, marks)
 
 
 def _code_of(target: object) -> CodeType:
@@ -95,7 +97,7 @@ if TYPE_CHECKING:
 
 
 def capture(function: object = None, /, *, inputs: bool = True, output: bool = True, error: bool = True) -> object:
-    """Retain every call, with the values chosen. A value that is switched off is never read, even after a failure."""
+    """Retain every call, with the values chosen. One that is switched off is never read, here or in a call below."""
 
     def decorate(function: object) -> object:
         mark(function, "manual", inputs=inputs, output=output, error=error)

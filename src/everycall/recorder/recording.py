@@ -6,18 +6,25 @@ import atexit
 import os
 import sys
 
+from everycall.errors import unsupported_python
 from everycall.recorder import faults
+from everycall.recorder.agents import ledger, retrievals, tags
+from everycall.recorder.agents.books import Books
+from everycall.recorder.agents.labels import Unusable
 from everycall.recorder.capture import Capturer
+from everycall.recorder.encoder import Encoder
 from everycall.recorder.identity.project_code import ProjectCode
+from everycall.recorder.issues import count_issue
 from everycall.recorder.monitor import callbacks, calls, clock, interpreter, links, sight, spawns, sweeps, tape
 from everycall.recorder.monitor.watch import watch
+from everycall.recorder.platform import threads
+from everycall.recorder.platform.threads import thread_id
 from everycall.recorder.process import forks, lineage, sigterm
 from everycall.recorder.process.users import Handover
 from everycall.recorder.retention import captured, dumps, endings, failures, policy
 from everycall.recorder.runs import current_session
 from everycall.recorder.scopes import Scope
-from everycall.recorder.writing import collect, pending, shedding
-from everycall.recorder.writing.threads import thread_id
+from everycall.recorder.writing import collect, shedding
 from everycall.recorder.writing.writer import Writer
 
 TYPE_CHECKING = False
@@ -28,6 +35,9 @@ if TYPE_CHECKING:
     from everycall.evidence.facts import Revision
     from everycall.recorder.process.lineage import Parent
     from everycall.settings import Settings
+    from everycall.upload.shipping import Shipper
+
+    Block = tuple[Scope, int, int]  # with the ids of the context and the frame that opened it
 
 # 0, 1, 2 and 5 are meant for debuggers, coverage, profilers and optimisers, which may ask for theirs later.
 TOOL_IDS = (4, 3, 5, 0, 1, 2)
@@ -35,39 +45,54 @@ EXIT_SECONDS = 2
 OUTERMOST_FUNCTIONS = ("<module>", "_run_module_as_main")
 
 
-def start(settings: Settings, starter: str | None, upkeep: Callable[[bool], None], *, wanted: bool) -> Recording | None:
+def start(
+    settings: Settings,
+    starter: str | None,
+    upkeep: Callable[..., None],
+    new_shipper: Callable[[], Shipper] | None,
+    *,
+    wanted: bool,
+) -> Recording | None:
     """Record this process, or say why that cannot be. One that is not `wanted` for itself starts out dormant."""
     if not interpreter.check():
-        version = f"{sys.version.split()[0]}{sys.abiflags}"
-        faults.warn("start", f"not recording: Python {version} is unsupported. Use CPython 3.12 to 3.15 with the GIL.")
+        faults.warn("start", unsupported_python())
         return None
     tool = next((tool for tool in TOOL_IDS if sys.monitoring.get_tool(tool) is None), None)
     if tool is None:
         faults.warn("start", "not recording: other tools hold every sys.monitoring id. Switch one of them off.")
         return None
     sys.monitoring.use_tool_id(tool, "everycall")
-    return Recording(settings, starter, tool, upkeep, wanted)
+    return Recording(settings, starter, tool, upkeep, new_shipper, wanted)
 
 
 class Recording:
     def __init__(
-        self, settings: Settings, starter: str | None, tool: int, upkeep: Callable[[bool], None], wanted: bool
+        self,
+        settings: Settings,
+        starter: str | None,
+        tool: int,
+        upkeep: Callable[..., None],
+        new_shipper: Callable[[], Shipper] | None,
+        wanted: bool,
     ) -> None:
         self.starter, project_code = starter, ProjectCode(settings, starter)
         # Each is told whether the flush is one that must leave nothing out.
         self.before_flush: list[Callable[[bool], None]] = []
         self.settings, self.project_code, self._tool, self._upkeep = settings, project_code, tool, upkeep
+        self._new_shipper = new_shipper
         self.announce = False
         self.ended = False
         self.before_end: list[Callable[[], None]] = []
-        captured.use(Capturer(settings, project_code.is_project_module) if settings.capture_values else None)
+        capturer = Capturer(settings, project_code.is_project_module) if settings.capture_values else None
+        captured.use(capturer, Encoder(settings))
         endings.treat_as_control_flow(settings.control_flow)
+        ledger.use(Books)
         policy.set_slow_call(settings.slow_call)
         sight.install(tool, project_code)
         spawns.install()
         watch("/signal.py", "signal", returned=lambda frame, previous: sigterm.renew())
-        for function in (os._exit, os.execv, os.execve):  # these run no exit hooks
-            spawns.before_builtin(function, lambda _: self._save_what_there_is())
+        for name in ("_exit", "execv", "execve"):  # these run no exit hooks
+            spawns.before_system_call(name, lambda _: self._save_what_there_is())
         self._handover = Handover(settings.store)
         clock.calibrate()
         self._begin(dormant=not wanted)
@@ -83,6 +108,7 @@ class Recording:
     def _begin(self, *, dormant: bool, revision: Revision | None = None) -> None:
         session = current_session()
         session.reset()
+        faults.find_main_thread()
         tape.reset(self.settings.tape_size)
         dumps.reset(self.settings.dump_interval, self.settings.dumps_per_hour, self.settings.raw)
         self._main_thread = thread_id()
@@ -92,14 +118,15 @@ class Recording:
             self.settings,
             self.project_code,
             self._upkeep,
+            self._new_shipper,
             before_flush=self._before_flush,
             on_sigterm=self._on_sigterm,
             dormant=dormant,
             revision=revision,
         )
-        session.wake_writer, session.shed = self.writer.wake, shedding.shed
+        session.wake_writer, session.shed = self.writer.wakeup.set, shedding.shed
         self.writer.resume()
-        sigterm.guard(self.writer.bell, self.writer.resume)
+        sigterm.guard(self.writer.wakeup, self.writer.resume)
 
     def as_parent(self) -> Parent:
         """What a child that starts now inherits. A process that may leave no record passes on its own parent."""
@@ -109,14 +136,38 @@ class Recording:
     def adopt(self, parent: Parent) -> None:
         self.main.run.parent_id, self.main.run.tags = parent[0], parent[1] or None
 
-    def open_block(self, name: str) -> Scope | None:
+    def open_block(self, blocks: list[Block], name: str, frame: int) -> None:
         if (refusal := current_session().refusal) is not None:
             raise refusal
         try:
-            return Scope("entrypoint", name)
+            blocks.append((Scope("entrypoint", name), links.context_id(), frame))
         except Exception as error:
             faults.report(error)
-            return None
+
+    def close_block(self, blocks: list[Block], error: BaseException | None, frame: int) -> None:
+        """Tasks, threads and generators may share one `run` object. Each closes the latest block that is its own."""
+        context = links.context_id()
+        block = max(blocks[::-1], key=lambda block: (block[1] == context, block[2] == frame))
+        blocks.remove(block)
+        block[0].close(error)
+
+    def run_id(self) -> str:
+        return str(links.current_run().id)
+
+    def traceparent(self) -> str:
+        return lineage.traceparent(self.run_id())
+
+    def dump(self) -> None:
+        dumps.dump_on_request(links.current_run())
+
+    def tag(self, given: dict[str, object]) -> None:
+        _accept(tags.tag, given)
+
+    def outcome(self, label: object) -> None:
+        _accept(tags.outcome, label, self.settings)
+
+    def retrieved(self, *found: object) -> None:
+        _accept(retrievals.retrieved, *found)
 
     def _before_fork(self) -> None:
         if not self.ended:
@@ -129,7 +180,7 @@ class Recording:
         forking = sys._getframe().f_back
         if thread_id() == self._main_thread and forking is not None:
             # Python warns of a fork beside other threads, and counts them only after this hook.
-            pending.when_back_in(forking, self.writer.fork_is_over)
+            threads.when_back_in(forking, self.writer.fork_is_over)
         else:
             self.writer.fork_is_over()
 
@@ -137,6 +188,7 @@ class Recording:
         if self.ended:
             return
         parent = self.as_parent()
+        threads.forget_all()
         self.writer.forsake()
         calls.forget_all()
         failures.forget_all()
@@ -187,10 +239,10 @@ class Recording:
 
     def _at_exit(self) -> None:
         # A script that does not compile has no frame for its error to leave.
-        error = getattr(sys, "last_exc", None)
+        error = getattr(sys.modules["sys"], "last_exc", None)
         self.end(error if isinstance(error, SyntaxError) and error.__traceback__ is None else None)
         if self._interrupted:
-            # Python dies by SIGINT if the last code run from a string ended so, and the writer's imports run some.
+            # Python dies by SIGINT if the last code run from a string ended so, and msgspec runs some on the writer.
             try:  # noqa: SIM105 (contextlib is slow to import)
                 exec("raise KeyboardInterrupt")
             except KeyboardInterrupt:
@@ -213,6 +265,17 @@ class Recording:
             faults.warn("store", f"the store took over {EXIT_SECONDS} s at exit, so the last moments may be missing.")
         elif self.announce and os.isatty(2):
             faults.warn("exit", f"recorded. See it with: everycall show {self.main.run.id[:8]}")
+
+
+def _accept(function: Callable[..., None], *arguments: object) -> None:
+    """A program that works unrecorded must work recorded, whatever it passes."""
+    try:
+        function(*arguments)
+    except Unusable as error:
+        count_issue(links.current_run(), "profiler", "bad_argument", function.__name__)
+        faults.warn(function.__name__, f"{function.__name__}() was not recorded in full: {error}.")
+    except Exception as error:
+        faults.report(error)
 
 
 def _program_name() -> str:

@@ -5,6 +5,7 @@ from __future__ import annotations
 
 import cython
 from cython import NULL, cast
+from cython.cimports.cpython.ref import Py_XDECREF, Py_XINCREF
 from cython.cimports.everycall.recorder.monitor.callbacks import close_call, open_frameless
 from cython.cimports.everycall.recorder.monitor.calls import Hosting, begin_wait, end_wait, host, unhost
 from cython.cimports.everycall.recorder.monitor.clock import now
@@ -27,6 +28,7 @@ from cython.cimports.everycall.recorder.monitor.structs import (
     NO_OUTPUT,
     SUCCEEDED,
     CallPointer,
+    withheld_below,
 )
 from cython.cimports.everycall.recorder.monitor.tape import rename_run
 from cython.cimports.everycall.recorder.monitor.tree import rename_root
@@ -39,6 +41,7 @@ from cython.cimports.everycall.recorder.runs import NOT_CAPTURED, Run, Value, se
 from cython.cimports.everycall.recorder.snapshot import Snapshot
 
 from everycall.recorder.marks import marked
+from everycall.recorder.monitor.functions import withheld_by
 from everycall.recorder.process import forks
 
 TYPE_CHECKING = False
@@ -66,11 +69,14 @@ class Scope:
         frame: FramePointer = running_frame(PyThreadState_Get())
         caller: CallPointer = NULL if kind == "main" else block_owner(frame)
         parent: Run = None
+        withheld: cython.int = 0
         if kind != "main" and not outside:
             parent = cast(Run, caller.under.run) if caller else thread_link(frame).run
+            withheld = withheld_below(caller.traits) if caller else thread_link(frame).withheld
         self.run = open_run(kind, synthetic(name), parent)
         self.run.named = named
         self.root = open_frameless(self.run.function, self.run.root, caller)
+        self.root.traits |= withheld
         if kind == "main":
             session.main = self.run
             set_main_root(self.root)
@@ -99,6 +105,8 @@ class Scope:
             function: Function = synthetic(name)
             rename_run(self.run.number, self.run.born, self.run.function.id ^ function.id)
             rename_root(self.run, function)
+            Py_XINCREF(cast(ObjectPointer, function))
+            Py_XDECREF(self.root.function)
             self.root.function = cast(ObjectPointer, function)
             self.run.named = True
 
@@ -121,10 +129,12 @@ class Scope:
             self.run.output = NOT_CAPTURED
 
     def may_keep(self) -> tuple[bool, bool]:
-        """Whether the marks on the run's handler allow its input and its output."""
+        """Whether the marks on the run's handler, and on the calls above the run, allow its input and its output."""
+        traits: cython.int = self.root.traits if self.is_open() else 0
         if (marks := marked.get(id(self.run.handler))) is not None:  # it is still the code that has yet to be called
-            return marks.inputs, marks.output
-        traits: cython.int = cast(Function, self.run.handler).traits if type(self.run.handler) is Function else 0
+            traits |= withheld_by(marks)
+        elif type(self.run.handler) is Function:
+            traits |= cast(Function, self.run.handler).traits
         return traits & NO_INPUTS == 0, traits & NO_OUTPUT == 0
 
     def set_field(self, name: str, value: object) -> None:

@@ -108,7 +108,7 @@ class Nodes:
             return cached[0]
         with self._files.reader(name) as reader:
             block = sealed.read_block(reader, offset) or {}
-        weight = sum(map(len, block.values())) + _BYTES_PER_CACHED_NODE * len(block)
+        weight = sum([len(each) for each in block.values()]) + _BYTES_PER_CACHED_NODE * len(block)
         self._cache[name, offset] = block, weight
         self._room -= weight
         while self._room < 0:

@@ -1,10 +1,13 @@
 """Requests to a server, with the standard library alone, which another thread can cut off."""
 
+import base64
+import http.client
 import socket
+import ssl
+import urllib.parse
 import urllib.request
 from contextlib import suppress
-from http.client import HTTPConnection, HTTPException, HTTPResponse
-from typing import Any
+from functools import cache
 
 import msgspec
 
@@ -12,6 +15,9 @@ from everycall.errors import EverycallError
 
 PATIENCE_SECONDS = 20
 _LONGEST_MESSAGE = 4096
+
+# Looking up a host would import this codec, on whichever thread does so first.
+"host".encode("idna")
 
 
 class ServerError(EverycallError):
@@ -39,37 +45,35 @@ class Client:
         self._patience = patience
         self._socket: socket.socket | None = None
         self._interrupted = False
-        self._opener = urllib.request.OpenerDirector()
-        for handler in (urllib.request.ProxyHandler(), _Handler(self._connect), urllib.request.UnknownHandler()):
-            self._opener.add_handler(handler)
+        self._proxy = _proxy_for(self.url)
+        self._tls: ssl.SSLContext | None = None
 
     def post(self, path: str, body: bytes, media_type: str = "application/json") -> bytes:
         try:
             with self.open(path, body, media_type) as response:
                 return response.read()
-        except (OSError, HTTPException) as error:
+        except (OSError, http.client.HTTPException) as error:
             raise self.broken(error) from None
         finally:
             self.close()
 
-    def open(self, path: str, body: bytes, media_type: str = "application/json") -> HTTPResponse:
+    def open(self, path: str, body: bytes, media_type: str = "application/json") -> http.client.HTTPResponse:
         """A successful response, to be read as it comes. `close` goes after it."""
         if not self._token:
             raise ServerError(f"No token is set for {self.url}.", "Put one in EVERYCALL_TOKEN.", 401)
-        headers = {"Authorization": f"Bearer {self._token}", "Content-Type": media_type}
+        headers = {"Authorization": f"Bearer {self._token}", "Content-Type": media_type, "Connection": "close"}
         try:
-            response: HTTPResponse = self._opener.open(urllib.request.Request(self.url + path, body, headers))
+            response = self._send(urllib.parse.urlsplit(self.url + path), body, headers)
             if response.status == 200:
                 return response
             with response:
                 raise self._refused(response)
-        except (OSError, HTTPException, ValueError) as error:
+        except (OSError, http.client.HTTPException, ValueError) as error:
             raise self.broken(error) from None
 
     def broken(self, error: Exception) -> ServerError:
-        reason = getattr(error, "reason", error)
         return ServerError(
-            f"The server at {self.url} did not answer in full: {str(reason).rstrip('.') or type(reason).__name__}.",
+            f"The server at {self.url} did not answer in full: {str(error).rstrip('.') or type(error).__name__}.",
             "Check the address and that the server is running, then try again.",
         )
 
@@ -85,7 +89,27 @@ class Client:
         if current is not None:
             current.close()
 
-    def _refused(self, response: HTTPResponse) -> ServerError:
+    def _send(self, url: urllib.parse.SplitResult, body: bytes, headers: dict[str, str]) -> http.client.HTTPResponse:
+        peer, target = (self._proxy or url).netloc.rpartition("@")[2], url.path
+        connection: http.client.HTTPConnection
+        if url.scheme == "https":
+            self._tls = self._tls or ssl.create_default_context()
+            connection = http.client.HTTPSConnection(peer, context=self._tls)
+            if self._proxy:
+                connection.set_tunnel(url.netloc, headers=_credentials(self._proxy))
+        else:
+            connection = http.client.HTTPConnection(peer)
+            if self._proxy:
+                target, headers = url.geturl(), headers | _credentials(self._proxy)
+        connection._create_connection = self._connect  # type: ignore[attr-defined]
+        try:
+            connection.request("POST", target, body, headers)
+            return connection.getresponse()
+        finally:
+            if connection.sock is not None:  # the response keeps it open for as long as it needs
+                connection.sock.close()
+
+    def _refused(self, response: http.client.HTTPResponse) -> ServerError:
         try:
             refusal = msgspec.json.decode(response.read(_LONGEST_MESSAGE), type=Refusal)
         except msgspec.DecodeError:
@@ -115,28 +139,16 @@ class Client:
         raise failure
 
 
-class _Handler(urllib.request.AbstractHTTPHandler):
-    def __init__(self, connect: Any) -> None:
-        super().__init__()
-        self._connect = connect
-        self._tls: Any = None
+@cache
+def _proxy_for(url: str) -> urllib.parse.SplitResult | None:
+    """From the environment alone, since asking macOS for its own settings can crash a forked child."""
+    target, proxies = urllib.parse.urlsplit(url), urllib.request.getproxies_environment()
+    proxy = proxies.get(target.scheme)
+    if not proxy or urllib.request.proxy_bypass_environment(target.netloc, proxies):  # type: ignore[attr-defined]
+        return None
+    return urllib.parse.urlsplit(proxy if "://" in proxy else f"http://{proxy}")
 
-    def http_open(self, request: urllib.request.Request) -> HTTPResponse:
-        return self._open(HTTPConnection, request)
 
-    def https_open(self, request: urllib.request.Request) -> HTTPResponse:
-        import ssl
-        from http.client import HTTPSConnection
-
-        self._tls = self._tls or ssl.create_default_context()
-        return self._open(HTTPSConnection, request, context=self._tls)
-
-    def _open(self, kind: type[HTTPConnection], request: urllib.request.Request, **options: Any) -> HTTPResponse:
-        def connection(host: str, **given: Any) -> HTTPConnection:
-            made = kind(host, **given)
-            made._create_connection = self._connect  # type: ignore[attr-defined]
-            return made
-
-        return self.do_open(connection, request, **options)
-
-    http_request = https_request = urllib.request.AbstractHTTPHandler.do_request_
+def _credentials(proxy: urllib.parse.SplitResult) -> dict[str, str]:
+    pair = urllib.parse.unquote_to_bytes(proxy.netloc.rpartition("@")[0])
+    return {"Proxy-Authorization": f"Basic {base64.b64encode(pair).decode()}"} if pair else {}

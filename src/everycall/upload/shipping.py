@@ -1,8 +1,8 @@
 """Sending what a store owes, each process's files in order, and letting go of them for a receipt."""
 
+import hashlib
 import os
-from collections.abc import Iterator
-from hashlib import sha256
+from collections.abc import Callable, Iterator
 from itertools import groupby
 from operator import attrgetter
 
@@ -10,12 +10,21 @@ import msgspec
 
 from everycall.evidence import frames, journal, layout, locks, outbox, owner, signals
 from everycall.evidence.outbox import Owed
+from everycall.settings import Settings
 from everycall.upload.client import Client, ServerError
 from everycall.upload.messages import LARGEST_UPLOAD, Chunk, Receipt, Upload
 
 UPLOAD_BYTES = 2 << 20
 UPLOAD_FILES = 256
 _JOURNAL_HEADER_BYTES = 512
+
+
+def shipper_factory(settings: Settings) -> Callable[[], "Shipper"]:
+    def new_shipper() -> Shipper:
+        return Shipper(settings.store, Client(str(settings.upload_url), settings.token))
+
+    new_shipper()  # the first one reads the proxy settings, which the program's tests may change later
+    return new_shipper
 
 
 class Shipper:
@@ -85,7 +94,7 @@ class Shipper:
                 os.rename(file, f"{file}.too-large")  # It would hold up all later files for ever.
             self.too_large.append(f"{file}.too-large")
             return None
-        return Chunk(owed.name, sha256(data).hexdigest(), data)
+        return Chunk(owed.name, hashlib.sha256(data).hexdigest(), data)
 
     def _send(self, upload: Upload) -> None:
         reply = self.client.post("/v1/uploads", msgspec.msgpack.encode(upload), "application/msgpack")

@@ -23,10 +23,10 @@ finally:
     try:
         if tuple(sys.version_info) < (3, 12):
             raise ImportError("it is older than 3.12")
-        from everycall.bootstrap.launched import start
+        from everycall.api import start_launched
 
         if not is_plumbing:
-            start(launched)
+            start_launched(launched)
     except ImportError as error:
         if launched:
             sys.stderr.write(

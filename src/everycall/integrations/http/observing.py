@@ -4,7 +4,6 @@
 from __future__ import annotations
 
 import os
-import sys
 from _functools import partial  # type: ignore[import-not-found]
 from _weakref import ref
 
@@ -17,6 +16,7 @@ from cython.cimports.everycall.recorder.monitor.interpreter import FramePointer,
 from cython.cimports.everycall.recorder.monitor.structs import CallPointer
 
 from everycall.formats.endpoints import recognise
+from everycall.integrations.http import wire
 from everycall.recorder.agents.attempts import LEFT, end_all
 from everycall.recorder.faults import report, warn, warned
 
@@ -31,14 +31,12 @@ if TYPE_CHECKING:
 
 FRAMING_HEADERS = cython.declare(tuple, ("content-type", "content-encoding"))
 TOKEN_HEADERS = cython.declare(tuple, ("x-amzn-bedrock-input-token-count", "x-amzn-bedrock-output-token-count"))
-WIRE = "everycall.integrations.http.wire"
 
 # Attempts by the address of the frame that is sending them.
 sending = cython.declare(dict, {})
 # (attempt, weak reference) by the id of the object through which the reply is read.
 carried = cython.declare(dict, {})
 project_code = cython.declare(object, None)
-wire = cython.declare(object, None)
 stacks_to_search = cython.declare(cython.int, 16)
 
 
@@ -47,15 +45,6 @@ def install(recording: Recording) -> None:
     project_code = recording.project_code
     recording.before_end.append(end_all)
     os.register_at_fork(after_in_child=sending.clear)
-
-
-@cython.cfunc
-def load_wire() -> object:
-    global wire
-    if wire is None:
-        __import__(WIRE)
-        wire = sys.modules[WIRE]
-    return wire
 
 
 @cython.cfunc
@@ -74,7 +63,6 @@ def begin(frame: FrameType, endpoint: Endpoint, body: Any, user_agent: object) -
         stale.end(LEFT)
     if not endpoint.confirmed_by(body or b"") or is_inside_a_send(frame_of(frame)):
         return None
-    load_wire()
     origin: Origin = origin_here()
     if not origin.in_project and "include" not in warned:
         warn_of_no_project_call(frame)
@@ -182,7 +170,7 @@ def record_finished(
     endpoint = recognise("POST", url)
     if endpoint is None:
         return False
-    attempt: Attempt = Attempt(origin, load_wire(), endpoint, request, user_agent, started_at)
+    attempt: Attempt = Attempt(origin, wire, endpoint, request, user_agent, started_at)
     if status is not None:
         attempt.answered(status, reply_headers(headers or {}, True))
         attempt.feed(reply)

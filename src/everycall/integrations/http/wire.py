@@ -1,4 +1,4 @@
-"""All that an attempt needs in order to read its bytes. It is loaded with the first model request."""
+"""All that an attempt needs in order to read its bytes."""
 
 import re
 from collections.abc import Mapping

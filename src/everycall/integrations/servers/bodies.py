@@ -3,6 +3,11 @@
 
 from __future__ import annotations
 
+import codecs
+import json
+import re
+import zlib
+
 import cython
 
 from everycall.recorder.capture import NOT_CAPTURED
@@ -19,6 +24,7 @@ LONGEST_BODY = cython.declare(cython.Py_ssize_t, 256 << 10)
 MOST_HELD_BYTES = cython.declare(cython.Py_ssize_t, 16 << 20)
 CUT_MARK = "[truncated]"
 MOST_FIELDS = 1000
+ESCAPES = re.compile("(?:%[0-9A-Fa-f]{2})+")
 
 held_bytes = cython.declare(cython.Py_ssize_t, 0)
 
@@ -46,10 +52,6 @@ class Body:
 
     def as_value(self, content_type: str = "") -> object:
         """JSON and forms by their fields, and other text as it is. Redaction could not look into other bytes."""
-        import codecs
-        import json
-        import zlib
-
         data = bytes(self.data)
         try:
             if data.startswith(b"\x1f\x8b"):
@@ -74,10 +76,15 @@ def fields_of(query: str) -> dict[str, object]:
     """A name that is given more than once has a list."""
     pairs = [pair.partition("=")[::2] for pair in query.split("&", MOST_FIELDS) if pair]
     if "%" in query or "+" in query:
-        from urllib.parse import unquote_plus
-
-        pairs = [(unquote_plus(name), unquote_plus(value)) for name, value in pairs]
+        pairs = [(_unquote(name), _unquote(value)) for name, value in pairs]
     return _grouped(pairs)
+
+
+def _unquote(text: str) -> str:
+    """As `urllib.parse.unquote_plus`, whose import would add 2 ms to every program's start."""
+    return ESCAPES.sub(
+        lambda run: bytes.fromhex(run[0].replace("%", "")).decode(errors="replace"), text.replace("+", " ")
+    )
 
 
 def _grouped(pairs: list[Any]) -> dict[str, object]:

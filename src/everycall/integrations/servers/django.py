@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import sys
 
-from everycall.integrations.handlers import stored
 from everycall.integrations.servers import asgi, wsgi
 from everycall.integrations.servers.request import (
     current,
@@ -15,6 +14,7 @@ from everycall.integrations.servers.request import (
     take_from,
 )
 from everycall.integrations.servers.streams import chunk_ends, chunk_is_asked_for, hand_to_stream, stream_ends
+from everycall.recorder.capturing.attributes import attribute
 from everycall.recorder.monitor.watch import argument, watch
 
 TYPE_CHECKING = False
@@ -65,10 +65,10 @@ def _is_routed(_: FrameType, match: Any) -> None:
 
 def _answers(_: FrameType, response: object) -> None:
     if (request := reported_by_framework()) is not None:
-        request.answered(stored(response, "status_code"))
-        for chunk in stored(response, "_container") or ():
+        request.answered(attribute(response, "status_code"))
+        for chunk in attribute(response, "_container") or ():
             request.wrote(chunk)
-        request.is_streaming = stored(response, "streaming") is True
+        request.is_streaming = attribute(response, "streaming") is True
 
 
 def _has_read(_: FrameType, chunk: object) -> None:
@@ -90,7 +90,7 @@ def _makes_chunk(frame: FrameType, chunk: object) -> None:
 def _returns(frame: FrameType, response: object) -> None:
     if (request := take_from(frame)) is None:
         return
-    if stored(response, "streaming") is True:
+    if attribute(response, "streaming") is True:
         # A server does nothing else until it closes the response.
         hand_to_stream(request, response, step_out=frame.f_code.co_filename.endswith(CLIENT))
     else:

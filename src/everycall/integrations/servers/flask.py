@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-from everycall.integrations.handlers import stored
 from everycall.integrations.servers import wsgi
 from everycall.integrations.servers.request import (
     current,
@@ -13,6 +12,7 @@ from everycall.integrations.servers.request import (
     take_from,
 )
 from everycall.integrations.servers.streams import chunk_ends, chunk_is_asked_for, hand_to_stream, stream_ends
+from everycall.recorder.capturing.attributes import attribute
 from everycall.recorder.monitor.watch import argument, watch
 
 TYPE_CHECKING = False
@@ -55,20 +55,20 @@ def _is_entered(frame: FrameType, _: object) -> None:
 
 def _is_routed(frame: FrameType, _: object) -> None:
     context = argument(frame, "self")
-    rule = stored(stored(context, "_request") or stored(context, "request"), "url_rule")
+    rule = attribute(attribute(context, "_request") or attribute(context, "request"), "url_rule")
     if rule is not None and (request := current()) is not None:
-        request.routed(rule.rule, stored(context.app, "view_functions").get(rule.endpoint))
+        request.routed(rule.rule, attribute(context.app, "view_functions").get(rule.endpoint))
 
 
 def _answers(frame: FrameType, _: object) -> None:
     if (request := reported_by_framework()) is not None:
-        request.answered(stored(argument(frame, "self"), "_status_code"))
+        request.answered(attribute(argument(frame, "self"), "_status_code"))
 
 
 def _returns(frame: FrameType, iterable: Any) -> None:
     if (request := take_from(frame)) is None:
         return
-    chunks = stored(argument(frame, "response"), "response")
+    chunks = attribute(argument(frame, "response"), "response")
     if type(chunks) in (list, tuple):
         for chunk in chunks:
             request.wrote(chunk.encode(errors="replace") if type(chunk) is str else chunk)

@@ -4,16 +4,16 @@
 from __future__ import annotations
 
 import sys
-from time import monotonic
+import time
 
 import cython
 from cython.cimports.everycall.integrations.servers.bodies import Body
 from cython.cimports.everycall.recorder.monitor.links import current_run
 
-from everycall.integrations.handlers import code_of
 from everycall.integrations.servers.bodies import fields_of
 from everycall.recorder.agents.ledger import used_model
 from everycall.recorder.capture import NOT_CAPTURED
+from everycall.recorder.capturing.attributes import code_of
 from everycall.recorder.process.lineage import follow_traceparent
 from everycall.recorder.scopes import Scope
 
@@ -46,7 +46,7 @@ class Request:
         global unserved
         self.method, self.path, self.query, self.served = method, path, query, served
         self.label = method if method in METHODS else "OTHER"
-        self.begun = monotonic()
+        self.begun = time.monotonic()
         self.scope = Scope("request", f"{self.label} {UNROUTED}", False, outside)
         self.scope.run.handler = served or None  # a bare application is its own handler
         self.number, self.prefix, self.content_type = self.scope.run.number, "", ""
@@ -198,7 +198,7 @@ def frame_raises(frame: FrameType, error: BaseException) -> None:
 
 
 def show_slow_requests(all_of_them: bool) -> None:
-    now: cython.double = monotonic()
+    now: cython.double = time.monotonic()
     request: Request
     for request in list(by_run.values()):
         if not request.is_shown and (all_of_them or now - request.begun > UNSEEN_SECONDS):

@@ -5,9 +5,9 @@ from __future__ import annotations
 
 from cython.cimports.everycall.integrations.servers.request import current, reported_by_framework
 
-from everycall.integrations.handlers import stored
 from everycall.integrations.servers import asgi
 from everycall.integrations.servers.request import error_is_caught
+from everycall.recorder.capturing.attributes import attribute
 from everycall.recorder.monitor.watch import argument, enclosing, watch
 
 TYPE_CHECKING = False
@@ -32,7 +32,7 @@ def install() -> None:
 
 def _passes_mount(frame: FrameType, _: object) -> None:
     if (request := current()) is not None and request.route is None:
-        request.prefix += stored(argument(frame, "self"), "path")
+        request.prefix += attribute(argument(frame, "self"), "path")
 
 
 def _is_routed(frame: FrameType, _: object) -> None:
@@ -43,7 +43,7 @@ def _is_routed(frame: FrameType, _: object) -> None:
     included = argument(frame, "scope").get("fastapi", {}).get("effective_route_context")
     if included is not None and included.original_route is route and included.path:
         route = included
-    request.routed(stored(route, "path"), stored(route, "endpoint"))
+    request.routed(attribute(route, "path"), attribute(route, "endpoint"))
 
 
 def _looks_for_error_handler(frame: FrameType, _: object) -> None:
@@ -59,8 +59,8 @@ def _may_answer_an_error(frame: FrameType, _: object) -> None:
     """The response to an unhandled error goes straight to the server."""
     if (request := reported_by_framework()) is not None and argument(frame, "send") is request.send:
         response = argument(frame, "self")
-        request.answered(stored(response, "status_code"))
-        request.wrote(stored(response, "body"))
+        request.answered(attribute(response, "status_code"))
+        request.wrote(attribute(response, "body"))
 
 
 def _has_read(frame: FrameType, value: Any) -> None:

@@ -13,7 +13,7 @@ cdef class Attempt:
     cdef readonly int64_t born, started_at, failed_at, ended_at
     cdef readonly str ending
     cdef readonly list pieces, arrivals
-    cdef readonly bint overlong, content_lost
+    cdef readonly bint overlong, content_lost, withholds_request, withholds_reply
     cdef public object body, request, reply, first_token_ns, row, weight
     cdef public bint posted
     cdef void *sender  # the code of the frame that sends it

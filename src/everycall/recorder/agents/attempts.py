@@ -12,7 +12,7 @@ from cython.cimports.everycall.recorder.monitor.calls import begin_wait, end_wai
 from cython.cimports.everycall.recorder.monitor.clock import now, wall
 from cython.cimports.everycall.recorder.monitor.interpreter import PyThreadState_Get, running_frame
 from cython.cimports.everycall.recorder.monitor.links import caller_of
-from cython.cimports.everycall.recorder.monitor.structs import ENDING, ERRORED, MODEL_REQUEST
+from cython.cimports.everycall.recorder.monitor.structs import ENDING, ERRORED, MODEL_REQUEST, NO_INPUTS, NO_OUTPUT
 from cython.cimports.everycall.recorder.monitor.tape import tape
 from cython.cimports.everycall.recorder.retention.captured import has_room
 from cython.cimports.everycall.recorder.retention.endings import ending_of
@@ -40,6 +40,7 @@ class Attempt:
         self, origin: Origin, wire: Any, endpoint: Any, body: bytes | None, user_agent: object, started_at: int64_t = 0
     ) -> None:
         self.origin, self.notes, self.naming = origin, origin.notes, origin.naming
+        self.withholds_request, self.withholds_reply = origin.withheld & NO_INPUTS, origin.withheld & NO_OUTPUT
         self.wire, self.endpoint, self.body, self.user_agent = wire, endpoint, body, user_agent
         self.pieces: list[bytes] = []
         self.arrivals: list[int] = []

@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Any
 from everycall.evidence.facts import ModelRequest, Usage
 from everycall.recorder.agents.attempts import LEFT, LOST_CONTENT, READ
 from everycall.recorder.agents.pairing import ToolPairing
-from everycall.recorder.agents.rows import Json, RequestRow, Row, UsageRow
+from everycall.recorder.agents.rows import WITHHELD, Json, RequestRow, Row, UsageRow
 from everycall.recorder.faults import report
 from everycall.recorder.issues import count_issue
 
@@ -110,7 +110,9 @@ class Books:
             tool_schema_version=request.tool_schema_version,
         )
         row = attempt.row = requests.last = RequestRow(fact, usage)
-        if body is not None or attempt.content_lost:
+        if attempt.withholds_request:
+            row.content["request"] = WITHHELD
+        elif body is not None or attempt.content_lost:
             row.content["request"] = LOST_CONTENT if body is None else Json(body)
         else:
             fact.request_state = "unsupported"
@@ -135,7 +137,8 @@ class Books:
         fact.finish_reason = reply.finish_reason
         row.settled, row.overlong = True, attempt.overlong
         if reply.document is not None or reply.body:
-            row.content["response"] = Json(reply.body) if reply.document is None else reply.document
+            content = Json(reply.body) if reply.document is None else reply.document
+            row.content["response"] = WITHHELD if attempt.withholds_reply else content
         else:
             fact.response_state = "not_applicable"
         if reply.problem or attempt.overlong:

@@ -10,14 +10,15 @@ import cython
 from cython.cimports.everycall.recorder.monitor.calls import table
 from cython.cimports.everycall.recorder.runs import Batch, Record, session
 
+from everycall.evidence.facts import NO_REVISION, Feedback
 from everycall.recorder.agents.labels import filtered_name
+from everycall.recorder.encoder import Encoder
+from everycall.recorder.spool import Spool
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
     from typing import Any
 
-    from everycall.evidence.facts import Feedback
-    from everycall.recorder.encoder import Encoder
     from everycall.settings import Settings
 
 
@@ -27,8 +28,6 @@ class Rating:
         self.received_at = time.time_ns()
 
     def fact(self, encoder: Encoder, session_id: str, generation: int) -> Feedback:
-        from everycall.evidence.facts import Feedback
-
         comment = ("not_applicable", None) if self.comment is None else encoder.encode_plain(self.comment)
         identifier, name = str(filtered_name(encoder, self.id)), str(filtered_name(encoder, self.name))
         return Feedback(identifier, self.run_id, session_id, name, self.rating, self.received_at, *comment, generation)
@@ -56,10 +55,6 @@ def queue(rating: Rating) -> None:
 
 
 def write_now(rating: Rating, settings: Settings) -> None:
-    from everycall.evidence.facts import NO_REVISION
-    from everycall.recorder.encoder import Encoder
-    from everycall.recorder.spool import Spool
-
     session_id = os.urandom(8).hex()
     encoder = Encoder(settings)
     spool = Spool(settings, session_id, NO_REVISION)

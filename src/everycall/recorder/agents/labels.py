@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import sys
+from _blake2 import blake2b
 
 from everycall.errors import EverycallError
 
@@ -33,8 +34,6 @@ def text_of(value: object) -> str:
 
 def pseudonym(text: str) -> str:
     """What is stored for a tag that may not be, so that its runs can still be grouped and erased."""
-    from _blake2 import blake2b
-
     return f"[redacted:{blake2b(text.encode(errors='backslashreplace'), digest_size=8).hexdigest()}]"
 
 

@@ -17,6 +17,14 @@ from cython.cimports.libc.stdint import int64_t
 MOST_QUEUED_BYTES_FOR_ROWS = cython.declare(int64_t, 40 << 20)
 
 
+new_books = cython.declare(object, None)
+
+
+def use(books: object) -> None:
+    global new_books
+    new_books = books
+
+
 @cython.cclass
 class Ledger(Record):
     def post(self, kind: str, subject: object) -> None:
@@ -35,9 +43,7 @@ class Ledger(Record):
 
     def count(self) -> None:
         if self.books is None:
-            from everycall.recorder.agents.books import Books
-
-            self.books: object = Books(self.run)
+            self.books: object = new_books(self.run)
         events = self.events
         self.events: list[tuple[str, object]] = []
         for kind, subject in events:

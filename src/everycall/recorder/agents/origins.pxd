@@ -5,6 +5,7 @@ from everycall.recorder.monitor.structs cimport Call
 cdef class Origin:
     cdef readonly Notes notes
     cdef readonly bint in_project
+    cdef int withheld
     cdef dict naming
     cdef Call *call
 

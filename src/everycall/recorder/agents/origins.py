@@ -14,9 +14,9 @@ from cython.cimports.everycall.recorder.monitor.calls import acting, parent_of
 from cython.cimports.everycall.recorder.monitor.functions import Function
 from cython.cimports.everycall.recorder.monitor.interpreter import FramePointer, PyThreadState_Get, running_frame
 from cython.cimports.everycall.recorder.monitor.links import Link, caller_of, thread_link
-from cython.cimports.everycall.recorder.monitor.structs import CallPointer
+from cython.cimports.everycall.recorder.monitor.structs import CallPointer, withheld_below
 
-from everycall.recorder.retention.endings import BASES, NAME
+from everycall.recorder.capturing.attributes import bases, class_name
 from everycall.recorder.retention.failures import related_errors
 
 PARSE_ERRORS = {
@@ -52,13 +52,14 @@ def origin_here() -> Origin:
     call: CallPointer = working_for(caller, link)
     origin: Origin = retain(nearest_marked(call)) if call else holding(notes_for_ended_spawner(link))
     origin.naming, origin.in_project = naming, in_project
+    origin.withheld = withheld_below(caller.traits) if caller else link.withheld
     return origin
 
 
 def origin_of(call: CallPointer) -> Origin:
     naming = naming_at(call, None)
     origin: Origin = retain(call)
-    origin.naming, origin.in_project = naming, True
+    origin.naming, origin.in_project, origin.withheld = naming, True, withheld_below(call.traits)
     return origin
 
 
@@ -106,6 +107,6 @@ def notes_for_ended_spawner(link: Link) -> Notes:
 
 def _llm_call_ended(notes: Notes, error: BaseException | None) -> None:
     for each in () if error is None else related_errors(error):
-        if not PARSE_ERRORS.isdisjoint(map(NAME, BASES(type(each)))):
+        if not PARSE_ERRORS.isdisjoint(map(class_name, bases(type(each)))):
             ledger_of(notes.run).post("parse_error", notes)
             return

@@ -5,7 +5,7 @@ from __future__ import annotations
 from typing import TYPE_CHECKING, Any
 
 from everycall.evidence.facts import ToolCall
-from everycall.recorder.agents.rows import Row, ToolRow
+from everycall.recorder.agents.rows import WITHHELD, Row, ToolRow
 from everycall.recorder.agents.tools import clue_of
 from everycall.recorder.issues import count_issue
 
@@ -79,7 +79,8 @@ class ToolPairing:
     def _ask(self, attempt: Attempt, asked: Any) -> None:
         row = self._new_row(asked.name, attempt.started_at + attempt.ended_at - attempt.born)
         row.fact.model_request, row.fact.tool_call_id, row.fact.result_state = attempt.number, asked.id, "pending"
-        row.asked_at, row.asked_by, row.content["args"] = attempt.born, attempt.notes.call, asked.arguments
+        row.asked_at, row.asked_by = attempt.born, attempt.notes.call
+        row.content["args"] = WITHHELD if attempt.withholds_reply else asked.arguments
         self._unanswered.setdefault(_key(asked.id, asked.name), {})[row] = None
         if not asked.hosted:
             arguments = asked.arguments if type(asked.arguments) is dict else {}
@@ -92,7 +93,8 @@ class ToolPairing:
         if rows:
             row = max(rows, key=lambda row: (row.asked_by == attempt.notes.call, row.asked_at))
             self._stop_waiting(row)
-            row.answer, row.content["result"] = "failed" if result.failed else "answered", result.content
+            row.answer = "failed" if result.failed else "answered"
+            row.content["result"] = WITHHELD if attempt.withholds_reply else result.content
             if row.execution is None and attempt.number != row.fact.model_request:
                 row.fact.duration_ns = max(attempt.started_at - row.fact.started_at, 0)
             self._update(row)

@@ -14,6 +14,7 @@ if TYPE_CHECKING:
     from everycall.recorder.runs import Batch, Run
 
 MOST_ARGUMENT_NAMES = 64
+WITHHELD = object()
 
 
 class Json:
@@ -49,7 +50,9 @@ class Row[F: (ModelRequest, ToolCall, Usage)]:
 
     def encode(self, run: Run, batch: Batch, role: str, content: object) -> None:
         fact: Any = self.fact
-        if content is LOST_CONTENT:
+        if content is WITHHELD:
+            state, cid = "not_captured", None
+        elif content is LOST_CONTENT:
             state, cid = "lost", None
             run.values_lost += 1
             count_issue(run, "value_capture", "values", "queue_full")

@@ -13,7 +13,6 @@ from cython.cimports.everycall.recorder.retention.arguments import read_argument
 from cython.cimports.everycall.recorder.retention.kept import Kept, keep
 from cython.cimports.everycall.recorder.runs import Run
 
-from everycall.recorder import marks
 from everycall.recorder.monitor.sight import look_out_for_tool
 
 TYPE_CHECKING = False
@@ -76,7 +75,7 @@ def notice_tool(call: CallPointer) -> None:
     run: Run = cast(Run, call.node.run)
     name = function.code.co_name
     marked: cython.bint = "tool" in function.reasons
-    names: tuple[str, ...] = getattr(marks.marked.get(id(function.code)), "tool_names", ())
+    names: tuple[str, ...] = function.tool_names
     if marked and len(names) == 1:
         name = names[0]
     if not was_expected(run, name) and not marked:
@@ -84,7 +83,7 @@ def notice_tool(call: CallPointer) -> None:
     execution: Execution = Execution.__new__(Execution)
     execution.kept, execution.name, execution.marked = keep(call, "tool"), name, marked
     execution.clues, execution.weight = {}, weigh(WEIGHT)
-    if not function.traits & NO_INPUTS:
+    if not call.traits & NO_INPUTS:
         values = read_arguments(call.frame, function, NULL)
         for parameter, value in zip(function.parameters, values, strict=True):
             if (clue := clue_of(value)) is not None:

@@ -3,7 +3,8 @@
 
 from __future__ import annotations
 
-from types import MemberDescriptorType
+from _functools import partial  # type: ignore[import-not-found]
+from types import FunctionType, MemberDescriptorType, MethodType
 
 import cython
 from cython.cimports.cpython.dict import PyDict_Check
@@ -14,6 +15,7 @@ if TYPE_CHECKING:
     from typing import Any
 
 MISSING = object()
+MAX_WRAPPERS = 32
 MAX_PASSED_OVER = cython.declare(cython.Py_ssize_t, 4096)
 
 bases = type.__dict__["__mro__"].__get__
@@ -93,3 +95,42 @@ def public_fields(obj: object, slots: object, most: cython.Py_ssize_t = 0) -> An
         if most <= 0:
             break
     return fields
+
+
+def attribute(obj: object, name: object) -> Any:
+    """What the object or its class stores under the name, or None."""
+    if issubclass(type(obj), type):
+        found = inherited(obj, name)
+    elif (found := stored(obj, name)) is MISSING and type(found := inherited(type(obj), name)) is MemberDescriptorType:
+        return None  # an empty slot
+    return None if found is MISSING else found
+
+
+def unwrap(target: Any) -> Any:
+    """The callable that a wrapper, method or partial stands for, or None."""
+    kind = type(target)
+    if kind is MethodType or kind is staticmethod or kind is classmethod:
+        return target.__func__
+    if kind is partial:
+        return target.func
+    return dict.get(instance_dict(target), "__wrapped__") if callable(target) else None
+
+
+def code_of(target: Any, method: str = "") -> Any:
+    """The innermost function's code, or None. Of a class-based view, that of the method for this HTTP method."""
+    code = None
+    for _ in range(MAX_WRAPPERS):
+        if target is None:
+            break
+        if type(target) is FunctionType:
+            code, attributes = target.__code__, target.__dict__
+            if method and (view := attributes.get("view_class", attributes.get("cls"))) is not None:
+                actions = attributes.get("actions")  # of a Django REST framework view set
+                target = attribute(view, (actions if type(actions) is dict else {}).get(method.lower(), method.lower()))
+            else:
+                target = attributes.get("__wrapped__")
+        elif (inner := unwrap(target)) is not None:
+            target = inner
+        else:
+            target = attribute(target, method.lower() if issubclass(type(target), type) else "__call__")
+    return code

@@ -1,11 +1,9 @@
 """Find a function or a call site in its source file, and hash a function's own definition."""
 
-import ast
+import _ast as ast
 import codecs
-import re
 import sys
 import time
-import warnings
 from _blake2 import blake2b
 from itertools import accumulate, islice
 from types import CodeType
@@ -17,9 +15,6 @@ from everycall.recorder.identity.revision import changed_since
 # Shorter than the time between flushes, so that a module reloaded after an edit never meets its old text.
 TEXT_SECONDS = 0.2
 MAX_ENDINGS_TRIED = 200
-PARSED_NAME = "<everycall>"
-# Parsing repeats the SyntaxWarnings of a file. This silences ours alone, unlike catch_warnings() on a thread.
-QUIET = ("ignore", None, Warning, re.compile(PARSED_NAME), 0)
 Function = ast.FunctionDef | ast.AsyncFunctionDef
 
 
@@ -116,15 +111,10 @@ def _indent(line: bytes) -> int:
 
 
 def _parse(segment: bytes) -> list[ast.stmt]:
-    filters: list[object] = warnings.filters  # type: ignore[assignment]
-    filters.insert(0, QUIET)
     try:
-        return ast.parse(segment.decode(errors="backslashreplace"), PARSED_NAME).body
+        return list(files.parse(segment.decode(errors="backslashreplace"), "exec").body)
     except (SyntaxError, ValueError, RecursionError):
         return []
-    finally:
-        if QUIET in filters:
-            filters.remove(QUIET)
 
 
 def _hash(function: Function) -> str:
@@ -137,7 +127,7 @@ def _hash(function: Function) -> str:
             # Python limits the length of an integer in decimal only.
             words.append(hex(node.value) if type(node.value) is int else ascii(node.value))
         elif isinstance(node, ast.AST):
-            fields = [(name, value) for name, value in ast.iter_fields(node) if value and name != "ctx"]
+            fields = [(name, value) for name in node._fields if (value := getattr(node, name, None)) and name != "ctx"]
             words.append(f"{type(node).__name__}({','.join(name for name, _ in fields)})")
             pending.extend(value for _, value in fields)
         elif isinstance(node, list):

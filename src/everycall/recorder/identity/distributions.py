@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import json
 import os
 
 from everycall.recorder.identity import files
@@ -62,11 +63,11 @@ def _is_everycall(metadata: str) -> bool:
 
 
 def _read_origin(origin: bytes) -> tuple[str, bool]:
-    import json
-    from urllib.parse import unquote
+    from urllib.parse import unquote  # only at start, and only for a local install
 
     try:
         document = json.loads(origin)
-        return unquote(document["url"].removeprefix("file://")), bool(document["dir_info"].get("editable"))
+        folder = unquote(document["url"].removeprefix("file://"))
+        return folder, bool(document["dir_info"].get("editable"))
     except (ValueError, LookupError, TypeError, AttributeError):
         return "", False

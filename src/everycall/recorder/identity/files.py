@@ -5,8 +5,12 @@
 Beside a busy program, each system call made from Python waits 5 ms to get the GIL back.
 """
 
+import _ast
+import _warnings
 import os
+import sys
 from collections.abc import Iterator, Sequence
+from typing import Any
 
 import cython
 from cython.cimports.everycall.recorder.identity import posix_folders as folders
@@ -19,6 +23,11 @@ BATCH_FILES = 1024
 PATH_BYTES = cython.declare(cython.Py_ssize_t, 4096)
 # A folder that shows this many entries before any wanted file holds data.
 DATA_ENTRIES = cython.declare(cython.Py_ssize_t, 2000)
+
+
+def matches(name: str, patterns: Sequence[str]) -> bool:
+    packed, encoded = _packed(patterns), os.fsencode(name)
+    return bool(_matches(packed, encoded))
 
 
 def _packed(texts: Sequence[str]) -> bytes:
@@ -235,3 +244,16 @@ def _read_batch(paths: Sequence[str], room: cython.Py_ssize_t) -> tuple[list[tup
         batch.append((out[: sizes[index]] if sizes[index] >= 0 else None, times[index]))
         out += max(sizes[index], 0)
     return batch, max(size, 64 << 10)
+
+
+def parse(source: str | bytes, mode: str) -> Any:
+    """Its syntax tree, with none of the SyntaxWarnings that the program's own import gave.
+
+    No other thread can run inside this function, so the program never sees the filter.
+    """
+    filters = getattr(sys.modules.get("warnings"), "filters", _warnings.filters)
+    filters.insert(0, ("ignore", None, Warning, None, 0))
+    try:
+        return compile(source, "<everycall>", mode, _ast.PyCF_ONLY_AST)
+    finally:
+        del filters[0]

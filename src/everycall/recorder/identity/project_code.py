@@ -14,6 +14,7 @@ PACKAGE_FOLDERS = ("site-packages", "dist-packages", "node_modules", "__pypackag
 ENVIRONMENT_MARKERS = ("pyvenv.cfg", "conda-meta")
 # BAML's generated client is a library, though it lies in the project. Its calls are counted under their BAML names.
 GENERATED_FOLDER = "/baml_client/"
+BUNDLED_LIBRARIES = "bundled-libraries.txt"
 SCRIPT_NAMES = ("__main__", "__mp_main__")
 # How IPython, Colab, marimo and Databricks name a cell's file, and Jupyter the folder of such files.
 CELL_FILES = ("<ipython-input-", "ipython-input-", "__marimo__cell_", "<command-")
@@ -46,6 +47,9 @@ class ProjectCode:
         self.single_files: dict[str, tuple[str, str]] = {}
         self._foreign_names: dict[str, set[str] | None] = {}
         self._modules: dict[str, bool] = {}
+        self.bundle: str | None = getattr(sys, "_MEIPASS", None)
+        [(libraries, _)] = files.read([f"{OWN_FOLDER}/{BUNDLED_LIBRARIES}" if self.bundle else ""])
+        self._bundled_libraries = {*sys.stdlib_module_names, *(libraries or b"").decode().split()}
         for folder in self.import_folders:
             copied, editable = distributions.local_installs(folder)
             self.single_files |= {f"{folder}/{path}": (path, "installed") for path in copied}
@@ -90,6 +94,8 @@ class ProjectCode:
         given = str(module_file) if is_module and not os.path.isabs(filename) else filename
         given = os.path.normpath(os.path.join(self.working_directory, given))
         real = os.path.realpath(given)
+        if self.bundle and is_module and real.startswith(os.path.realpath(self.bundle) + os.sep):
+            return self._bundled_source(filename, real, _module_name(real, module_globals))
         if real.startswith(OWN_FOLDER + os.sep) or not (is_module or os.path.isfile(real)):
             return None
         place = self.single_files.get(real) or self._in_tree(real)
@@ -102,6 +108,12 @@ class ProjectCode:
             depth = module.count(".") + (2 if real.endswith("/__init__.py") else 1)
             place = "/".join(real.split(os.sep)[-depth:]), "installed"
         return None if place is None else Source(module, place[0], real, place[1])
+
+    def _bundled_source(self, path: str, file: str, module: str) -> Source | None:
+        """A PyInstaller build has all modules in one place, so its hook notes which ones were installed libraries."""
+        package = module.partition(".")[0]
+        is_library = package in self._bundled_libraries or package.startswith(("pyi_", "pyimod", "_pyi"))
+        return None if is_library and not _is_within(module, self.include) else Source(module, path, file, "project")
 
     def _in_tree(self, file: str) -> tuple[str, str] | None:
         """The path and origin of a file that lies in a folder of project code, and in no environment below that."""

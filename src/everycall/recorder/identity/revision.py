@@ -4,7 +4,6 @@ import os
 import sys
 import time
 from _blake2 import blake2b
-from fnmatch import fnmatchcase
 
 from everycall.evidence.facts import Revision
 from everycall.recorder.identity import distributions, files
@@ -54,11 +53,9 @@ def changed_since(started_at_ns: int, changed_at_ns: int) -> bool:
 
 def _source_files(project_code: ProjectCode) -> list[tuple[str, str]]:
     """Each file's machine-independent path and its real one, in a fixed order."""
-    found = {
-        file: path
-        for file, (path, _) in project_code.single_files.items()
-        if any(fnmatchcase(path, pattern) for pattern in SOURCES)
-    }
+    if project_code.bundle:  # the program's code is inside its executable
+        return [(os.path.basename(sys.executable), sys.executable)]
+    found = {file: path for file, (path, _) in project_code.single_files.items() if files.matches(path, SOURCES)}
     trees = {top: base for top, (base, _) in project_code.trees.items()}
     for module in project_code.include:
         for folder in project_code.import_folders:

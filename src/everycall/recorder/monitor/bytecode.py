@@ -32,6 +32,18 @@ def rebound_parameters(code: CodeType) -> tuple[int, ...]:
     return tuple([position for position, name in enumerate(parameters) if name in assigned])
 
 
+def forwards_arguments(code: CodeType) -> bool:
+    """Whether it may be passing on arguments whose names only the receiver knows."""
+    starred = (code.co_flags & (CO_VARARGS | CO_VARKEYWORDS)).bit_count()
+    has_args = "args" in parameters_of(code)
+    return (starred == 2 and has_args) or ((starred > 0 or has_args) and _unpacks(code))
+
+
+def _unpacks(code: CodeType) -> bool:
+    inner = [constant for constant in code.co_consts if type(constant) is CodeType]
+    return opmap["CALL_FUNCTION_EX"] in code.co_code[::2] or any(map(_unpacks, inner))
+
+
 def _assigned(code: CodeType, names: set[str]) -> set[str]:
     if not names:
         return names

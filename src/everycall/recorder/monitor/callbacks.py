@@ -11,7 +11,7 @@ import sys
 
 import cython
 from cython import NULL, address, cast, p_void
-from cython.cimports.cpython.ref import Py_INCREF, Py_XDECREF
+from cython.cimports.cpython.ref import Py_DECREF, Py_INCREF, Py_XDECREF
 from cython.cimports.cpython.weakref import PyWeakref_NewRef
 from cython.cimports.everycall.recorder.faults import report
 from cython.cimports.everycall.recorder.monitor.calls import acting, allocate, nearest, parent_of, slot_of, table
@@ -49,6 +49,7 @@ from cython.cimports.everycall.recorder.monitor.structs import (
     HAS_EXTRAS,
     HELD,
     LOOKED_AT,
+    MAY_WRAP_WITHHELD,
     MODULE,
     PLANTED,
     REBINDS,
@@ -66,13 +67,14 @@ from cython.cimports.everycall.recorder.monitor.structs import (
     Shortcut,
     ShortcutPointer,
     leading_zeros,
+    withheld_below,
 )
 from cython.cimports.everycall.recorder.monitor.tape import tape
 from cython.cimports.everycall.recorder.monitor.threads import join_thread
 from cython.cimports.everycall.recorder.monitor.timing import end_await, pause, stop_clock
 from cython.cimports.everycall.recorder.monitor.tree import child_of, count_in_new_bucket, touch
 from cython.cimports.everycall.recorder.monitor.watch import Watch
-from cython.cimports.everycall.recorder.retention.arguments import drop_held, hold_arguments
+from cython.cimports.everycall.recorder.retention.arguments import drop_held, hold_arguments, withheld_by_wrapped
 from cython.cimports.everycall.recorder.retention.endings import ending_of
 from cython.cimports.everycall.recorder.retention.failures import forget_failure_at
 from cython.cimports.everycall.recorder.retention.policy import (
@@ -118,12 +120,14 @@ def open_call(function: ObjectPointer, node: NodePointer, caller: CallPointer, c
     table.spare = call.next
     table.last_id += 1
     call.id, call.function, call.traits = table.last_id, function, cast(Function, function).traits
+    Py_INCREF(cast(object, function))
     call.node = call.under = node
     call.below = call.parent = caller
     call.context, call.state = context, RUNNING
     call.total = call.inner = call.waited = call.child_suspended = 0
     if caller:
         call.parent_id, call.thread, call.anchor = caller.id, caller.thread, caller.anchor
+        call.traits |= withheld_below(caller.traits)
     node.started += 1
     if not node.dirty:
         touch(node)
@@ -158,7 +162,8 @@ def on_start(callee: p_void, arguments: Arguments, count: cython.size_t, names: 
         slot: CallSlot = slot_of(frame)
         if caller and caller.context == thread.context and caller.state == RUNNING and not slot[0] and table.spare:
             known: ShortcutPointer = shortcut_for(caller, note)
-            if known.parent == caller.under.serial and known.function == note and known.at == caller.frame.instruction:
+            is_known: cython.bint = known.parent == caller.under.serial and known.at == caller.frame.instruction
+            if is_known and known.function == cast(Function, cast(p_void, note)).id:
                 enter_in_table(open_call(cast(ObjectPointer, note), known.node, caller, caller.context), frame, slot)
                 return None
     return start_slowly(arguments[0], note, thread)
@@ -209,12 +214,15 @@ def place_call(function: Function, frame: FramePointer) -> None:
     enter_in_table(call, frame, slot_of(frame))
     if not caller:
         call.parent, call.parent_id, call.anchor = link.spawner, link.spawner_id, link.anchor
+        call.traits |= link.withheld
     elif not caller.frame:
         call.traits |= UNDER_SCOPE
     elif not is_root:
         known: ShortcutPointer = shortcut_for(caller, cast(cython.size_t, call.function))
-        known.parent, known.function = parent.serial, cast(cython.size_t, call.function)
+        known.parent, known.function = parent.serial, function.id
         known.at, known.node = caller.frame.instruction, node
+    if function.traits & MAY_WRAP_WITHHELD:
+        call.traits |= withheld_by_wrapped(frame, function)
     if is_root:
         begin_root(call, site)
         return
@@ -266,8 +274,10 @@ def finish(call: CallPointer, ending: cython.int, outcome: ObjectPointer, has_fr
             forget_failure_at(call.frame.frame_object)
         slot_of(call.frame)[0] = call.next
     call.state, call.id, call.next, table.spare = FREE, 0, table.spare, call
+    function: ObjectPointer = call.function
     if call.traits & (REBINDS | HAS_EXTRAS) or call.weak:
         let_go(call)
+    Py_DECREF(cast(object, function))
 
 
 @cython.cfunc

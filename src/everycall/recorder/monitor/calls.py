@@ -1,28 +1,34 @@
 # cython: binding=False
 """The table of live calls, keyed by frame address, and the state that only some calls need.
 
-There is no shadow stack: parents are found on CPython's own chain of frames. A `Call` is recycled but never
-freed, so a stale pointer to one is safe to read, and its id tells whether it is still the same call.
+There is no shadow stack: parents are found on CPython's own chain of frames. A `Call` is recycled, and its
+memory stays mapped, so a stale pointer to one is safe to read, and its id tells whether it is still the same call.
 """
 
 from types import AsyncGeneratorType, CoroutineType, GeneratorType
 
 import cython
-from cython import NULL, cast, sizeof
+from cython import NULL, cast, p_void, sizeof
 from cython.cimports.cpython.ref import Py_INCREF
 from cython.cimports.everycall.recorder.monitor.calls import table
 from cython.cimports.everycall.recorder.monitor.clock import now
 from cython.cimports.everycall.recorder.monitor.interpreter import ObjectPointer
-from cython.cimports.everycall.recorder.monitor.structs import AWAITING, HAS_EXTRAS, HELD, Call, CallPointer
+from cython.cimports.everycall.recorder.monitor.structs import AWAITING, FREE, HAS_EXTRAS, HELD, Call, CallPointer
 from cython.cimports.libc.stdint import int64_t
-from cython.cimports.libc.stdlib import calloc
 from cython.cimports.libc.string import memset
+from cython.cimports.posix.mman import MAP_ANONYMOUS, MAP_FAILED, MAP_FIXED, MAP_PRIVATE, PROT_READ, PROT_WRITE, mmap
 
 STATE_ATTRIBUTES = {
     GeneratorType: ("gi_suspended", "gi_frame"),
     CoroutineType: ("cr_suspended", "cr_frame"),
     AsyncGeneratorType: ("ag_suspended", "ag_frame"),
 }
+SLAB_BYTES = cython.declare(cython.size_t, 64 << 10)
+SLABS_KEPT = cython.declare(cython.Py_ssize_t, 4)
+
+# By address.
+slabs = cython.declare(list, [])
+empty_slabs = cython.declare(list, [])
 
 
 @cython.no_gc
@@ -39,11 +45,52 @@ class Hosting:
 def allocate() -> CallPointer:
     """Make sure that there is a spare call, and return it."""
     if not table.spare:
-        call: CallPointer = cast(CallPointer, calloc(1, sizeof(Call)))
-        if not call:
-            raise MemoryError
-        call.next_allocated, table.allocated, table.spare = table.allocated, call, call
+        slab: CallPointer = cast(CallPointer, cast(cython.size_t, empty_slabs.pop())) if empty_slabs else NULL
+        slab = slab or map_slab(NULL)
+        slabs.append(cast(cython.size_t, slab))
+        link_slab(slab)
     return table.spare
+
+
+@cython.cfunc
+def map_slab(place: CallPointer) -> CallPointer:
+    """Zeroed memory, which takes no room until it is written to."""
+    flags: cython.int = MAP_PRIVATE | MAP_ANONYMOUS | (MAP_FIXED if place else 0)
+    slab: p_void = mmap(place, SLAB_BYTES, PROT_READ | PROT_WRITE, flags, -1, 0)
+    if slab == MAP_FAILED:
+        raise MemoryError
+    return cast(CallPointer, slab)
+
+
+@cython.cfunc
+@cython.exceptval(check=False)
+def link_slab(slab: CallPointer) -> cython.void:
+    index: cython.size_t
+    for index in range(SLAB_BYTES // sizeof(Call)):
+        call: CallPointer = slab + index
+        call.next_allocated, table.allocated = table.allocated, call
+        if call.state == FREE:
+            call.next, table.spare = table.spare, call
+
+
+def give_back_slabs() -> None:
+    """Let go of what a burst of calls took, so that no flush has to walk it. It still reads as free calls."""
+    if len(slabs) <= SLABS_KEPT:
+        return
+    kept, table.spare, table.allocated = [], NULL, NULL
+    index: cython.size_t
+    for place in slabs:
+        slab: CallPointer = cast(CallPointer, cast(cython.size_t, place))
+        in_use: cython.bint = len(kept) < SLABS_KEPT
+        for index in range(SLAB_BYTES // sizeof(Call)):
+            in_use = in_use or slab[index].state != FREE
+        if in_use:
+            kept.append(place)
+            link_slab(slab)
+        else:
+            empty_slabs.append(place)
+            map_slab(slab)
+    slabs[:] = kept
 
 
 def calls_begun() -> int:
@@ -59,6 +106,7 @@ def forget_all() -> None:
         call = call.next_allocated
     memset(table.slots, 0, sizeof(table.slots))
     table.spare = table.allocated = NULL
+    slabs.clear()
 
 
 def extras_of(call: CallPointer) -> Extras:

@@ -32,9 +32,12 @@ def wall(instant: int64_t) -> int64_t:
     return read(CLOCK_REALTIME) - (now() - instant)
 
 
-def instant() -> int:
-    """`now()`, for modules that are not compiled."""
-    return int(now())
+def time_ns() -> int:
+    return int(read(CLOCK_REALTIME))
+
+
+def monotonic() -> float:
+    return float(system_now() / 1e9)
 
 
 @cython.cfunc

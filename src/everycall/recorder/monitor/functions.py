@@ -14,19 +14,23 @@ from cython.cimports.everycall.recorder.monitor.interpreter import (
 from cython.cimports.everycall.recorder.monitor.structs import (
     AWAITABLE,
     ENTRYPOINT,
+    FORWARDS,
     GENERATOR,
     KEPT_FROM_START,
+    MAY_WRAP,
     MODULE,
     NO_ERROR,
     NO_INPUTS,
     NO_OUTPUT,
+    NO_OUTPUT_BELOW,
     REBINDS,
     SYNTHETIC,
+    WITHHELD,
     mix,
 )
 from cython.cimports.libc.stdint import uint64_t
 
-from everycall.recorder.monitor.bytecode import parameters_of, rebound_parameters
+from everycall.recorder.monitor.bytecode import forwards_arguments, parameters_of, rebound_parameters
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -38,12 +42,9 @@ if TYPE_CHECKING:
 CO_GENERATOR, CO_COROUTINE, CO_ITERABLE_COROUTINE, CO_ASYNC_GENERATOR = 0x20, 0x80, 0x100, 0x200
 MOST_ROOT_NAMES = 4096
 
-# A run owns its root's function, so names may be forgotten. Any other is only borrowed by its nodes.
 root_names = cython.declare(dict, {})
-foreign_functions = cython.declare(dict, {})
 
 
-@cython.cfunc
 def stable_id(text: str) -> uint64_t:
     """53 bits, so that an id survives JSON."""
     digest: uint64_t = len(text)
@@ -56,12 +57,14 @@ def stable_id(text: str) -> uint64_t:
 @cython.cclass
 class Function:
     def __init__(self, code: CodeType | None, source: Source | None) -> None:
-        self.code, self.source = code, source
+        self.source = source
         self.sites: dict[int, Site] = {}
         self.reasons: tuple[str, ...] = ()
         self.parameters: tuple[str, ...] = ()
+        self.tool_names: tuple[str, ...] = ()
         if code is None or source is None:
             return
+        self.code = code.replace()  # so that code which the program generates and drops is freed
         self.fqn = f"{source.module}.{code.co_qualname}"
         self.id = stable_id(f"{source.path}:{code.co_firstlineno}:{self.fqn}")
         self.kind, self.traits = _kind_of(code)
@@ -70,18 +73,17 @@ class Function:
         self.rebound = rebound_parameters(code)
         if self.rebound:
             self.traits |= REBINDS
+        if forwards_arguments(code):
+            self.traits |= FORWARDS | MAY_WRAP
+        elif code.co_freevars not in ((), ("__class__",)):
+            self.traits |= MAY_WRAP
 
     def apply(self, marks: Marks) -> None:
         """Take on what the decorators said."""
-        self.reasons = marks.reasons
-        self.traits &= ~(NO_INPUTS | NO_OUTPUT | NO_ERROR)
-        self.traits |= (
-            (ENTRYPOINT if marks.entrypoint else 0)
-            | (KEPT_FROM_START if marks.reasons else 0)
-            | (0 if marks.inputs else NO_INPUTS)
-            | (0 if marks.output else NO_OUTPUT)
-            | (0 if marks.error else NO_ERROR)
-        )
+        self.reasons, self.tool_names = marks.reasons, marks.tool_names
+        self.traits &= ~WITHHELD
+        self.traits |= withheld_by(marks)
+        self.traits |= (ENTRYPOINT if marks.entrypoint else 0) | (KEPT_FROM_START if marks.reasons else 0)
 
     def captures(self) -> tuple[bool, bool, bool, bool]:
         """Whether it always keeps inputs and output, keeps errors, and has its arguments read after a failure."""
@@ -130,14 +132,18 @@ def _kind_of(code: CodeType) -> tuple[str, int]:
     return ("module", MODULE) if code.co_name == "<module>" else ("function", 0)
 
 
-def synthetic(name: str, kind: str = "synthetic") -> Function:
+def synthetic(name: str) -> Function:
     """A function with no code, such as the root of a request."""
-    known: dict[str, Function] = root_names if kind == "synthetic" else foreign_functions
-    function: Function | None = known.get(name)
+    function: Function | None = root_names.get(name)
     if function is None:
         if len(root_names) >= MOST_ROOT_NAMES:
             root_names.clear()
-        function = known[name] = Function(None, None)
-        function.fqn, function.kind, function.traits = name, kind, SYNTHETIC
-        function.id, function.unfiltered = stable_id(f"{kind}:{name}"), kind == "synthetic"
+        function = root_names[name] = Function(None, None)
+        function.fqn, function.kind, function.traits = name, "synthetic", SYNTHETIC
+        function.id, function.unfiltered = stable_id(f"synthetic:{name}"), True
     return function
+
+
+def withheld_by(marks: Marks) -> int:
+    traits = 0 if marks.inputs else NO_INPUTS | NO_OUTPUT_BELOW
+    return int(traits | (0 if marks.output else NO_OUTPUT) | (0 if marks.error else NO_ERROR))

@@ -23,6 +23,10 @@ cdef struct CodeExtras:
     Py_ssize_t size
     size_t slots[1]
 
+cdef struct Generation:  # one of the garbage collector's three
+    void *objects[2]
+    int threshold, count
+
 cdef extern from "Python.h":
     """
     #if PY_VERSION_HEX < 0x030D0000
@@ -33,6 +37,7 @@ cdef extern from "Python.h":
     """
     ctypedef struct PyThreadState:
         void *context
+        void *interp
         int py_recursion_remaining
     ctypedef struct PyCodeObject:
         void *co_extra
@@ -49,6 +54,12 @@ cdef extern from "Python.h":
     PyThreadState *PyThreadState_Get()
     void *everycall_running_frame(PyThreadState *)
     PyFrameObject *PyEval_GetFrame()
+    void PyThreadState_EnterTracing(PyThreadState *)
+    int PyThreadState_SetAsyncExc(unsigned long, object)
+    unsigned long PyThread_get_thread_ident()
+    int PyGC_Enable()
+    int PyGC_Disable()
+    void PyObject_GC_Track(void *)
     void PyObject_GC_UnTrack(void *)
     object PyFrame_GetVar(PyFrameObject *, object)
     PyObject *cell_content "PyCell_GET" (PyObject *)
@@ -64,6 +75,7 @@ ctypedef PyObject **Arguments
 ctypedef PyThreadState *ThreadState
 
 cdef Py_ssize_t note_slot, locals_offset, generator_offset
+cdef Generation *generations
 
 cdef inline Frame *running_frame(PyThreadState *thread) noexcept:
     return <Frame *>everycall_running_frame(thread)
@@ -93,7 +105,9 @@ cdef inline int instruction_offset(Frame *frame) noexcept:
 
 cdef inline size_t note_on(PyObject *code) noexcept:
     cdef CodeExtras *extras = <CodeExtras *>(<PyCodeObject *>code).co_extra
-    return extras.slots[note_slot] if extras and extras.size > note_slot else 0
+    if extras and extras.size > note_slot:
+        return extras.slots[note_slot]
+    return extras.slots[0] if extras and not extras.size else 0
 
 cdef inline bint is_awaited_yield(PyObject *value) noexcept:
     # An async generator wraps what it yields to its consumer, and not what it passes on for an await.

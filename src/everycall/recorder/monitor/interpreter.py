@@ -3,15 +3,19 @@
 
 from __future__ import annotations
 
-import sys
+import gc
 
 import cython
 from cython import NULL, cast, p_char, p_void, pointer
+from cython.cimports.cpython.mem import PyMem_Malloc
 from cython.cimports.cpython.object import PyObject
 
 from cython.cimports.everycall.recorder.monitor.interpreter import (  # isort: skip
+    CodeExtras,
     FramePointer,
+    Generation,
     PyCFunctionObject,
+    PyCodeObject,
     PyThreadState_Get,
     PyUnstable_Code_SetExtra,
     PyUnstable_Eval_RequestCodeExtraIndex,
@@ -30,15 +34,31 @@ if TYPE_CHECKING:
 note_slot = -1
 locals_offset = 0
 generator_offset = 0
+generations = NULL
 
 # Compiled functions have no frames, so the probe has to be bytecode.
 PROBE = "def probe(first, inspect):\n    yield inspect(first)"
 WORDS_TO_SEARCH = 16
+INTERPRETER_WORDS_TO_SEARCH = 2048
+UNUSUAL_THRESHOLDS = (1_234_567_891, 1_987_654_321)
 
 
 def set_note(code: object, note: cython.size_t) -> cython.int:
     """Attach one machine word to a code object, for `note_on` to read."""
-    PyUnstable_Code_SetExtra(cast(pointer(PyObject), code), note_slot, cast(p_void, note))
+    target = cast(pointer(PyCodeObject), code)
+    extras = cast(pointer(CodeExtras), target.co_extra)
+    if not extras:
+        # CPython would make room for every tool, and call each one's free function when the code goes, which crashes
+        # at exit if that was made with ctypes. So this block counts only our slot, or none if that is not first.
+        target.co_extra = PyMem_Malloc(cython.sizeof(CodeExtras))
+        extras = cast(pointer(CodeExtras), target.co_extra)
+        if not extras:
+            raise MemoryError
+        extras.size, extras.slots[0] = note_slot == 0, 0
+    if extras.size:
+        PyUnstable_Code_SetExtra(cast(pointer(PyObject), code), note_slot, cast(p_void, note))
+    else:
+        extras.slots[0] = note
     return 0
 
 
@@ -49,22 +69,28 @@ def callback(function: p_void) -> object:
     return carrier
 
 
-def deepen_this_thread(frames: cython.int) -> None:
-    """Let the thread go deeper than the recursion limit, which the program may have set very low."""
-    PyThreadState_Get().py_recursion_remaining += frames
-
-
 def check() -> bool:
-    """Whether this interpreter is laid out as assumed. It also finds the two offsets that vary by version."""
+    """Whether this interpreter is laid out as assumed. It also finds the offsets that vary by version."""
     global note_slot
-    if "t" in sys.abiflags:
-        return False
     note_slot = PyUnstable_Eval_RequestCodeExtraIndex(NULL)
     namespace: dict[str, Any] = {}
     exec(PROBE, namespace)
     probe, first = namespace["probe"], object()
     generator = probe(first, lambda _: _matches(probe, generator, first))
-    return note_slot >= 0 and all(generator)
+    return note_slot >= 0 and all(generator) and _find_generations()
+
+
+def _find_generations() -> bool:
+    global generations
+    thresholds = gc.get_threshold()
+    gc.set_threshold(*UNUSUAL_THRESHOLDS)
+    for words in range(INTERPRETER_WORDS_TO_SEARCH):
+        found = cast(pointer(Generation), cast(pointer(p_void), PyThreadState_Get().interp) + cast(cython.int, words))
+        if (found[0].threshold, found[1].threshold) == UNUSUAL_THRESHOLDS:
+            generations = found
+            break
+    gc.set_threshold(*thresholds)
+    return bool(generations != NULL)
 
 
 def _matches(probe: Any, generator: Any, first: object) -> bool:

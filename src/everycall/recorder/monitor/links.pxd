@@ -13,6 +13,7 @@ cdef enum:  # kinds of link
 
 cdef class Link:
     cdef int kind
+    cdef int withheld  # the traits that its work inherits
     cdef readonly Run run
     cdef Node *node
     cdef Site site

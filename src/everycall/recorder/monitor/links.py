@@ -18,7 +18,14 @@ from cython.cimports.everycall.recorder.monitor.calls import Extras, acting, ext
 from cython.cimports.everycall.recorder.monitor.functions import Function, Site
 from cython.cimports.everycall.recorder.monitor.interpreter import FramePointer, PyThreadState_Get, running_frame
 from cython.cimports.everycall.recorder.monitor.links import COPY_LINK, RUN_LINK, TASK_LINK
-from cython.cimports.everycall.recorder.monitor.structs import AWAITABLE, AWAITING, PLANTED, SYNTHETIC, CallPointer
+from cython.cimports.everycall.recorder.monitor.structs import (
+    AWAITABLE,
+    AWAITING,
+    PLANTED,
+    SYNTHETIC,
+    CallPointer,
+    withheld_below,
+)
 from cython.cimports.everycall.recorder.runs import Run, session
 from cython.cimports.libc.stdint import uint64_t
 
@@ -62,6 +69,11 @@ def current_context() -> p_void:
     if not PyThreadState_Get().context:
         copy_context()  # a thread's context is made on first use
     return PyThreadState_Get().context
+
+
+def context_id() -> int:
+    """The same for all the code of one task, thread or greenlet."""
+    return int(cast(cython.size_t, current_context()))
 
 
 @cython.cfunc
@@ -152,8 +164,9 @@ def thread_link(frame: FramePointer) -> Link:
         # Otherwise this context is a copy of another thread's, taken where the recorder could not see.
         if link.context == context or link.kind not in (TASK_LINK, COPY_LINK):
             return link
+    withheld: cython.int = 0 if link is None else link.withheld
     link = link_to(COPY_LINK, run_of_greenlet() if link is None else link.run)
-    link.context, link.anchor = context, link.run.root_call
+    link.context, link.anchor, link.withheld = context, link.run.root_call, withheld
     carry(link, link)
     return link
 
@@ -185,11 +198,13 @@ def new_link(kind: cython.int, frame: FramePointer) -> Link:
         link = link_to(kind, cast(Run, caller.under.run))
         link.node, link.site, link.spawner = caller.under, site_of(caller), acting(caller)
         link.spawner_id, link.anchor, link.parent_thread = link.spawner.id, caller.anchor, caller.thread
+        link.withheld = withheld_below(caller.traits)
     else:
         origin: Link = thread_link(frame)
         link = link_to(kind, origin.run)
         link.node, link.site, link.spawner = origin.node, origin.site, origin.spawner
         link.spawner_id, link.anchor, link.parent_thread = origin.spawner_id, origin.anchor, origin.parent_thread
+        link.withheld = origin.withheld
     if naming_here is not None:
         link.naming = naming_here()
     return link
@@ -215,6 +230,7 @@ def enter_run(root: CallPointer) -> None:
     """Put the run in the context, for code that has none of the run's calls on its stack."""
     link: Link = link_to(RUN_LINK, cast(Run, root.node.run))
     link.spawner, link.spawner_id, link.context = root, root.id, current_context()
+    link.withheld = withheld_below(root.traits)
     extras: Extras = extras_of(root)
     extras.token, extras.token_context = carry(link, link), link.context
 

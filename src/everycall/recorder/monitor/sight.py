@@ -4,6 +4,8 @@
 from __future__ import annotations
 
 import sys
+from _functools import partial  # type: ignore[import-not-found]
+from _weakref import ref
 
 import cython
 from cython import cast, p_void
@@ -12,11 +14,12 @@ from cython.cimports.everycall.recorder.monitor.functions import Function
 from cython.cimports.everycall.recorder.monitor.interpreter import ObjectPointer, note_on, set_note
 from cython.cimports.everycall.recorder.monitor.sight import LIBRARY
 from cython.cimports.everycall.recorder.monitor.spawns import CALLED_NAMES
-from cython.cimports.everycall.recorder.monitor.structs import NAMED_LIKE_TOOL
+from cython.cimports.everycall.recorder.monitor.structs import MAY_WRAP, MAY_WRAP_WITHHELD, NAMED_LIKE_TOOL
 from cython.cimports.everycall.recorder.monitor.watch import Watch, watch_for
 
 from everycall.recorder.identity.project_code import ProjectCode, Source
 from everycall.recorder.marks import Marks, listeners, marked
+from everycall.recorder.monitor.functions import withheld_by
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -35,15 +38,18 @@ NO_HOOKS = cython.declare(Watch, Watch())
 tool = cython.declare(object, None)
 rules = cython.declare(object, None)
 sources = cython.declare(dict, {})
-# Kept for good, as nodes borrow them. Code that is compiled again unchanged finds its old entry.
+# By the id of the code, for as long as that lives.
 functions = cython.declare(dict, {})
 tool_names = cython.declare(set, set())
+program_withholds = cython.declare(cython.bint, False)
 
 
 def install(tool_id: int, project_code: ProjectCode) -> None:
     global tool, rules
     tool, rules = tool_id, project_code
     listeners.append(_marked_late)
+    for marks in list(marked.values()):
+        note_withholding(marks)
 
 
 def first_sight(code: CodeType, namespace: Any) -> cython.size_t:
@@ -92,9 +98,11 @@ def function_for(code: CodeType, namespace: Any) -> Function:
     elif source is None:  # a mark counts a function wherever it is
         module = str(namespace.get("__name__"))
         source = Source(module, module.replace(".", "/") + ".py", filename, "installed")
-    function: Function = functions.get((filename, code))
+    function: Function = functions.get(id(code))
     if function is None:
-        function = functions.setdefault((filename, code), Function(code, source))
+        function = functions.setdefault(id(code), Function(code, source))
+        function.weak = ref(code, partial(functions.pop, id(code)))
+        look_out_for_wrapper(function)
     if marks is not None:
         function.apply(marks)
     if code.co_name in tool_names:
@@ -128,10 +136,27 @@ def folds_into_caller(code: CodeType) -> cython.bint:
     return name != "<module>" and (name.startswith("<") or name == "__annotate__" or not code.co_flags & CO_OPTIMIZED)
 
 
-def _marked_late(marks: Marks) -> None:
+@cython.cfunc
+def look_out_for_wrapper(function: Function) -> None:
+    if program_withholds and function.traits & MAY_WRAP:
+        function.traits |= MAY_WRAP_WITHHELD
+
+
+@cython.cfunc
+def note_withholding(marks: Marks) -> None:
+    """Finding what a call wraps takes time, which a program that withholds nothing is spared."""
+    global program_withholds
+    if not program_withholds and withheld_by(marks):
+        program_withholds = True
+        for function in functions.values():
+            look_out_for_wrapper(function)
+
+
+def _marked_late(code: CodeType, marks: Marks) -> None:
     """Have code that has already run looked at again."""
-    note: cython.size_t = note_on(cast(ObjectPointer, marks.code))
+    note_withholding(marks)
+    note: cython.size_t = note_on(cast(ObjectPointer, code))
     if note == LIBRARY and not marks.ignored:
         sys.monitoring.restart_events()
     if note == LIBRARY or not note & LIBRARY:
-        set_note(marks.code, 0)
+        set_note(code, 0)

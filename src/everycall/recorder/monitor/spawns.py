@@ -72,17 +72,17 @@ METHODS = cython.declare(
 )
 CALLED_NAMES = {*METHODS, "Task", "copy_context"}
 
-builtin_hooks = cython.declare(dict, {})
+system_call_hooks = cython.declare(dict, {})
 # By id, with the method, so that the id is not reused.
 method_roles = cython.declare(dict, {})
 # Links by the id of a thread or an executor's job that has yet to run.
 handed = cython.declare(dict, {})
 
 
-def before_builtin(function: Callable[..., object], hook: Callable[[Any], None]) -> None:
-    """Have a hook called, with the first argument, before any call of a C function under the function's own name."""
-    builtin_hooks[function] = hook
-    CALLED_NAMES.add(function.__name__)
+def before_system_call(name: str, hook: Callable[[object], None]) -> None:
+    """Have a hook called with the first argument, before any call of this C function of `os` by its own name."""
+    system_call_hooks[name] = hook
+    CALLED_NAMES.add(name)
 
 
 @cython.cfunc
@@ -97,10 +97,8 @@ def role_of(callee: Any) -> object:
         return MAY_CHANGE if callee.__name__ in METHODS and "uvloop" in sys.modules else None
     if callee is copy_context:
         return COPIES_CONTEXT
-    if kind is BuiltinFunctionType and callee in builtin_hooks:
-        return builtin_hooks[callee]
     if kind is BuiltinFunctionType:
-        return METHODS.get(callee.__name__)
+        return (system_call_hooks if callee.__module__ == "posix" else METHODS).get(callee.__name__)
     if (role := method_roles.get(cast(cython.size_t, cast(p_void, callee)))) is not None:
         return role[0]
     if (kind is MethodDescriptorType or name_of(kind) == "cython_function_or_method") and callee.__name__ in METHODS:

@@ -33,8 +33,13 @@ cdef enum:  # traits of a function, which its calls start out with
     NO_INPUTS = 128
     NO_OUTPUT = 256
     NO_ERROR = 512
+    NO_OUTPUT_BELOW = 32768  # what is made from withheld inputs may repeat them
+    WITHHELD = NO_INPUTS | NO_OUTPUT | NO_ERROR | NO_OUTPUT_BELOW
     NAMED_LIKE_TOOL = 16384
-    LOOKED_AT = ENTRYPOINT | KEPT_FROM_START | NAMED_LIKE_TOOL  # its calls take the slow way in
+    FORWARDS = 65536  # it passes its *args or **kwargs on
+    MAY_WRAP = 131072
+    MAY_WRAP_WITHHELD = 262144  # and the program has a function that withholds values
+    LOOKED_AT = ENTRYPOINT | KEPT_FROM_START | NAMED_LIKE_TOOL | MAY_WRAP_WITHHELD  # its calls take the slow way in
     # and of a call alone
     HAS_EXTRAS = 1024
     SLOW_BELOW = 2048
@@ -111,7 +116,7 @@ cdef struct TapeRecord:
 
 cdef struct Shortcut:  # the node for calls of one function from one instruction under one parent
     uint64_t parent
-    size_t function
+    uint64_t function
     char *at
     Node *node
 
@@ -121,6 +126,9 @@ ctypedef Call *CallPointer
 ctypedef Call **CallSlot
 ctypedef Held *HeldPointer
 ctypedef TapeRecord *TapePointer
+
+cdef inline int withheld_below(int traits) noexcept:
+    return traits & WITHHELD | (NO_OUTPUT if traits & NO_OUTPUT_BELOW else 0)
 
 cdef inline uint64_t mix(uint64_t value) noexcept:
     # A bijection that spreads every bit, so distinct inputs give distinct ids.

@@ -8,8 +8,15 @@ from cython.cimports.everycall.recorder.monitor.calls import Extras, Hosting, ha
 from cython.cimports.everycall.recorder.monitor.clock import now
 from cython.cimports.everycall.recorder.monitor.structs import AWAITING, CANCELLED, ENDING, HELD, RUNNING, CallPointer
 from cython.cimports.everycall.recorder.runs import Run, session
+from cython.cimports.libc.stdint import int64_t
+
+from everycall.recorder.monitor.calls import give_back_slabs
 
 SWEEPS_TO_CLOSE = 240
+TIME_BETWEEN_SWEEPS = cython.declare(int64_t, 200)  # as a multiple of the last one's
+LONGEST_INTERVAL_NS = cython.declare(int64_t, 5 * 10**9)
+
+next_sweep_at = cython.declare(int64_t, 0)
 
 
 @cython.cfunc
@@ -24,6 +31,17 @@ def cancel(found: list[tuple[int, int]]) -> None:
             close_call(call, CANCELLED, NULL, False)
 
 
+def sweep(exact: cython.bint) -> None:
+    """It walks every live call, so with very many it is done less often."""
+    global next_sweep_at
+    began: int64_t = now()
+    if exact or began >= next_sweep_at:
+        end_dropped_generators(not exact)
+        give_back_slabs()
+        next_sweep_at = began + min((now() - began) * TIME_BETWEEN_SWEEPS, LONGEST_INTERVAL_NS)
+
+
+@cython.cfunc
 def end_dropped_generators(patient: cython.bint) -> None:
     """Weak references die before a generator is closed, so a patient sweep leaves time for that to be seen."""
     found = []

@@ -3,7 +3,9 @@
 
 import cython
 from cython import NULL, cast, p_void, pointer, sizeof
-from cython.cimports.everycall.recorder.monitor.functions import Function, Site
+from cython.cimports.cpython.ref import Py_XDECREF, Py_XINCREF
+from cython.cimports.everycall.recorder.issues import count_issue
+from cython.cimports.everycall.recorder.monitor.functions import Function, Site, synthetic
 from cython.cimports.everycall.recorder.monitor.interpreter import ObjectPointer, PyObject_GC_UnTrack
 from cython.cimports.everycall.recorder.monitor.structs import (
     INLINE_BUCKETS,
@@ -38,6 +40,7 @@ def add_node(run: Run, parent: NodePointer, function: Function, path: uint64_t, 
     last_serial += 1
     node.serial, node.run_number, node.edge, node.parent = last_serial, run.number, edge, parent
     node.run, node.function = cast(ObjectPointer, run), cast(ObjectPointer, function)
+    Py_XINCREF(node.function)
     node.path = path >> 1
     node.id = node.path ^ run.function.id
     node.depth = parent.depth + 1 if parent else 0
@@ -73,6 +76,7 @@ def child_of(parent: NodePointer, function: Function, site: Site | None, edge: c
         return overflow_node(run, function, edge)
     node = add_node(run, parent, function, path, edge)
     node.site = NULL if site is None else cast(ObjectPointer, site)
+    Py_XINCREF(node.site)
     node.sibling, parent.child = parent.child, node
     return node
 
@@ -82,6 +86,10 @@ def overflow_node(run: Run, function: Function, edge: cython.int) -> NodePointer
     path: uint64_t = mix(~(4 * function.id + edge))
     if run.overflow is None:
         run.overflow = {}
+    if path not in run.overflow and len(run.overflow) >= MOST_CONTEXTS:  # only generated code has so many functions
+        count_issue(run, "profiler", "structure", "too_many_functions")
+        function = synthetic("<other functions>")
+        path = mix(~(4 * function.id + edge))
     if path not in run.overflow:
         node: NodePointer = add_node(run, run.root, function, path, edge)
         node.overflow = True
@@ -126,6 +134,8 @@ def histogram_of(node: NodePointer) -> list[int]:
 
 def rename_root(run: Run, function: Function) -> cython.void:
     run.function = function
+    Py_XINCREF(cast(ObjectPointer, function))
+    Py_XDECREF(run.root.function)
     run.root.function = cast(ObjectPointer, function)
     node: NodePointer = run.nodes
     while node:
@@ -149,5 +159,7 @@ def put_away(run: Run) -> None:
         node: NodePointer = run.nodes
         run.nodes = node.next_in_run
         free_buckets(node)
+        Py_XDECREF(node.function)
+        Py_XDECREF(node.site)
         free(node)
     run.root = run.dirty = NULL

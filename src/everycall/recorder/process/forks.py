@@ -3,8 +3,8 @@
 
 from __future__ import annotations
 
+import _thread
 import os
-from _thread import RLock
 
 import cython
 from cython import NULL, p_void
@@ -23,12 +23,12 @@ if TYPE_CHECKING:
 hooks = cython.declare(tuple, ())
 unnoticed = cython.declare(cython.bint, False)
 by_host = cython.declare(cython.bint, False)
-noticing = cython.declare(object, RLock())
+noticing = cython.declare(object, None)
 
 
 def follow(before: Callable[[], None], in_parent: Callable[[], None], in_child: Callable[[], None]) -> None:
-    global hooks
-    hooks = before, in_parent, in_child
+    global hooks, noticing
+    hooks, noticing = (before, in_parent, in_child), _thread.RLock()
     os.register_at_fork(before=before, after_in_parent=in_parent, after_in_child=notice)
     pthread_atfork(before_fork, after_fork_in_parent, after_fork_in_child)
 

@@ -12,7 +12,7 @@ import cython
 from cython import NULL, address, p_void, sizeof
 from cython.cimports.everycall.recorder.faults import report
 from cython.cimports.everycall.recorder.monitor.interpreter import Py_AddPendingCall
-from cython.cimports.everycall.recorder.writing.bell import Bell
+from cython.cimports.everycall.recorder.platform.threads import Wakeup
 from cython.cimports.libc.signal import SIG_DFL, SIGALRM, SIGTERM, sighandler_t
 from cython.cimports.libc.string import memset
 from cython.cimports.posix.signal import SA_ONSTACK, SA_RESTART, kill, sigaction, sigaction_t
@@ -28,14 +28,14 @@ GRACE_MICROSECONDS = cython.declare(cython.int, 1_800_000)
 
 guarded_process = cython.declare(cython.int, 0)
 received = cython.declare(cython.bint, False)
-bell = cython.declare(Bell, None)
+wakeup = cython.declare(Wakeup, None)
 start_writer = cython.declare(object, None)
 
 
-def guard(writer_bell: Bell, resume_writer: Callable[[], None]) -> None:
-    """When the bell rings and `was_received()`, the writer is to finish and call `stand_down`."""
-    global guarded_process, received, bell, start_writer
-    bell, start_writer, received = writer_bell, resume_writer, False
+def guard(writer_wakeup: Wakeup, resume_writer: Callable[[], None]) -> None:
+    """When it is woken and `was_received()`, the writer is to finish and call `stand_down`."""
+    global guarded_process, received, wakeup, start_writer
+    wakeup, start_writer, received = writer_wakeup, resume_writer, False
     # Process 1, as in a container, ignores a default SIGTERM.
     guarded_process = 0 if getpid() == 1 else getpid()
     renew()
@@ -103,7 +103,7 @@ def on_signal(number: cython.int) -> cython.void:
         setitimer(ITIMER_REAL, address(timer), NULL)
         # These two may wait for a lock that the interrupted code holds, so they come after the timer.
         Py_AddPendingCall(stop_main_thread, NULL)
-        bell.strike()
+        wakeup.set_without_gil()
 
 
 @cython.cfunc

@@ -14,8 +14,7 @@ class Handover:
         self._is_new = os.geteuid() == 0 and not os.path.lexists(store)
         if os.geteuid() == 0:
             for name in ("setuid", "seteuid", "setreuid", "setresuid"):
-                if hasattr(os, name):
-                    spawns.before_builtin(getattr(os, name), self._before_switch)
+                spawns.before_system_call(name, self._before_switch)
 
     def before_fork(self) -> None:
         """With `master-as-root`, uWSGI's workers change user in C, where no hook sees it."""

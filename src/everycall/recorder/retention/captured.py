@@ -14,18 +14,24 @@ if TYPE_CHECKING:
     from typing import Any
 
     from everycall.recorder.capture import Capturer
+    from everycall.recorder.encoder import Encoder
 
 # The values of failures are shed last.
 MOST_QUEUED_BYTES = cython.declare(int64_t, 24 << 20)
 MOST_QUEUED_BYTES_FOR_FAILURES = cython.declare(int64_t, 32 << 20)
 
 capturer = cython.declare(object, None)
+encoder = cython.declare(object, None)
 
 
-def use(chosen: Capturer | None) -> None:
+def use(chosen: Capturer | None, redaction: Encoder) -> None:
     """With no capturer, every value is `not_captured`."""
-    global capturer
-    capturer = chosen
+    global capturer, encoder
+    capturer, encoder = chosen, redaction
+
+
+def is_secret_name(name: str) -> bool:
+    return bool(encoder.is_secret(name))
 
 
 def has_room(of_failure: cython.bint) -> cython.bint:

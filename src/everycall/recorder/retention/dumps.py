@@ -12,6 +12,7 @@ from cython.cimports.everycall.recorder.monitor.structs import CallPointer, Node
 from cython.cimports.everycall.recorder.runs import Batch, Record, Run, session
 from cython.cimports.libc.stdint import int64_t, uint64_t
 
+from everycall.evidence.tape import Tape
 from everycall.recorder.monitor.tape import Reel, oldest_instant, to_stored_form
 
 TYPE_CHECKING = False
@@ -68,8 +69,6 @@ class Dump(Record):
             unsaved.discard(self.reel)
 
     def pieces(self) -> Iterator[Any]:
-        from everycall.evidence.tape import Tape
-
         # The raw stream stops at what it has now, as the program may add to it faster than it is saved.
         left = self.reel.unread() + 1
         while (left or not self.is_raw) and (records := self.reel.take()) is not None:

@@ -4,6 +4,8 @@
 import cython
 from cython.cimports.everycall.recorder.monitor.structs import CANCELLED, ERRORED, EXITED, SUCCEEDED
 
+from everycall.recorder.capturing.attributes import bases, class_name, module_name
+
 ENDINGS = {
     "builtins.StopIteration": SUCCEEDED,
     "builtins.StopAsyncIteration": SUCCEEDED,
@@ -16,8 +18,6 @@ ENDINGS = {
     "trio.Cancelled": CANCELLED,
 }
 MOST_KNOWN_CLASSES = 1024
-# Read through the descriptors of `type`, which a metaclass cannot intercept.
-NAME, MODULE, BASES = (vars(type)[name].__get__ for name in ("__name__", "__module__", "__mro__"))
 
 # By id, with the class, so that the id is not reused.
 known = cython.declare(dict, {})
@@ -30,7 +30,7 @@ def treat_as_control_flow(names: tuple[str, ...]) -> None:
 
 
 def name_of(kind: object) -> str:
-    return NAME(kind)
+    return class_name(kind)
 
 
 def ending_of(error: BaseException) -> cython.int:
@@ -43,7 +43,7 @@ def ending_of(error: BaseException) -> cython.int:
     if entry is None:
         if len(known) >= MOST_KNOWN_CLASSES:
             known.clear()
-        names = [name for base in BASES(kind) for name in (f"{MODULE(base)}.{NAME(base)}", NAME(base))]
+        names = [name for base in bases(kind) for name in (f"{module_name(base)}.{class_name(base)}", class_name(base))]
         endings = [ENDINGS[name] for name in names if name in ENDINGS]
         entry = known[key] = (endings[0] if endings else ERRORED, kind)
     latest = entry

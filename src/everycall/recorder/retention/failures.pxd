@@ -30,6 +30,7 @@ cdef class Failure:
     cdef uint64_t run_number, call, parent_call, anchor, thread
     cdef int64_t born, ended, duration
     cdef Held held
+    cdef int traits
 
 cdef call_failed(Call *call, BaseException error, int64_t at)
 cdef promote(Run run, BaseException error)

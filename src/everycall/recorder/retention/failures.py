@@ -8,6 +8,8 @@ arguments for as long as the program itself holds the exception. Nothing here ho
 
 from __future__ import annotations
 
+from collections import deque
+
 import cython
 from cython import address, cast, p_void
 from cython.cimports.everycall.recorder.monitor.calls import Extras, slot_of, table
@@ -24,7 +26,7 @@ from cython.cimports.everycall.recorder.monitor.interpreter import (
 )
 from cython.cimports.everycall.recorder.monitor.structs import ERRORED, NO_ERROR, REBINDS, CallPointer, NodePointer
 from cython.cimports.everycall.recorder.monitor.threads import thread_of
-from cython.cimports.everycall.recorder.retention.arguments import copy_held, drop_held
+from cython.cimports.everycall.recorder.retention.arguments import copy_held, drop_held, held_length
 from cython.cimports.everycall.recorder.retention.captured import capture_error
 from cython.cimports.everycall.recorder.retention.endings import name_of
 from cython.cimports.everycall.recorder.retention.kept import Kept, keep, kept_of, new_kept, oldest_generation
@@ -37,6 +39,8 @@ KEPT_EACH_HOUR = cython.declare(cython.int, 8)
 HOUR = cython.declare(int64_t, 3600 * 10**9)
 NOTES_IN_A_GENERATION = cython.declare(cython.Py_ssize_t, 8192)
 MOST_UNDECIDED = cython.declare(cython.Py_ssize_t, 4096)
+SHORT_TEXT = cython.declare(cython.Py_ssize_t, 128)
+MOST_HELD_TEXT = cython.declare(cython.Py_ssize_t, 2 << 20)
 # Read through the base classes' descriptors, which a subclass cannot intercept.
 TRACEBACK = vars(BaseException)["__traceback__"].__get__
 CAUSE, CONTEXT, HIDES_CONTEXT = (
@@ -46,6 +50,8 @@ MEMBERS = vars(BaseExceptionGroup)["exceptions"].__get__
 
 notes = cython.declare(dict, {})
 older_notes = cython.declare(dict, {})
+holding_text = cython.declare(object, deque())
+held_text = cython.declare(cython.Py_ssize_t, 0)
 last_block_failed_at = cython.declare(int64_t, 0)
 
 
@@ -149,6 +155,20 @@ def begin_at(thrown: Thrown, failure: Failure) -> None:
     thrown.call, thrown.thread, thrown.at = failure.call, failure.thread, failure.ended
 
 
+@cython.cfunc
+def limit_held_text(failure: Failure) -> None:
+    """Nothing says when the program drops an error, so the oldest notes let go of their long arguments."""
+    global held_text
+    length: cython.Py_ssize_t = held_length(address(failure.held))
+    if length > SHORT_TEXT:
+        holding_text.append(failure)
+        held_text += length
+        while held_text > MOST_HELD_TEXT:
+            failure = holding_text.popleft()
+            held_text -= held_length(address(failure.held))
+            drop_held(address(failure.held))
+
+
 def call_failed(call: CallPointer, error: BaseException, at: int64_t) -> None:
     """Note a call that the error ended. Retain it if its context's budget allows, and give a retained one the error."""
     global notes, older_notes, last_block_failed_at
@@ -158,8 +178,10 @@ def call_failed(call: CallPointer, error: BaseException, at: int64_t) -> None:
     failure.function, failure.node, failure.run_number = cast(Function, call.function), node, node.run_number
     failure.call, failure.parent_call, failure.anchor = call.id, call.parent_id, call.anchor
     failure.thread, failure.born, failure.ended, failure.duration = call.thread, call.born, at, call.total
+    failure.traits = call.traits
     if call.traits & REBINDS:
         copy_held(address(failure.held), address(call.held))
+        limit_held_text(failure)
     if call.extras and cast(Extras, call.extras).begins_thread:
         failure.begun_thread = thread_of(call)
     if not failure.thrown.call:
@@ -207,7 +229,7 @@ def raised_again(failure: Failure, error: BaseException) -> None:
 def attach_error(failure: Failure, error: object) -> None:
     kept: Kept = failure.kept
     thrown: Thrown = failure.thrown
-    may_capture: cython.bint = not failure.function.traits & NO_ERROR
+    may_capture: cython.bint = not failure.traits & NO_ERROR
     if thrown.run is None:
         if thrown.run_number != failure.run_number:  # it came from a run that did not keep it
             begin_at(thrown, failure)
@@ -262,7 +284,7 @@ def promote(run: Run, error: BaseException) -> None:
 def promote_call(failure: Failure, error: object, frame: FramePointer, parent_is_kept: cython.bint) -> None:
     if failure.kept is None:
         failure.kept = new_kept(
-            failure.node, failure.function, failure.call, failure.anchor, failure.thread, failure.born
+            failure.node, failure.function, failure.traits, failure.call, failure.anchor, failure.thread, failure.born
         )
         failure.kept.add_reason("error")
         failure.kept.end(ERRORED, failure.ended, failure.duration)

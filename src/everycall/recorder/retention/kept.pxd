@@ -10,6 +10,7 @@ cdef class Kept(Record):
     cdef Node *node
     cdef readonly Function function
     cdef Site site
+    cdef int withheld
     cdef int64_t born, started_at, ended_at, duration
     cdef readonly str status
     cdef tuple reasons
@@ -24,7 +25,9 @@ cdef class Kept(Record):
     cpdef prepare(self, Batch batch)
     cpdef fact(self, Batch batch)
 
-cdef Kept new_kept(Node *node, Function function, uint64_t call, uint64_t parent_call, uint64_t thread, int64_t born)
+cdef Kept new_kept(
+    Node *node, Function function, int traits, uint64_t call, uint64_t parent_call, uint64_t thread, int64_t born
+)
 cdef Kept kept_of(Call *call)
 cdef Kept keep(Call *call, str reason)
 cdef int64_t oldest_generation(Batch batch, Value one, Value other, Value third) noexcept

@@ -35,6 +35,8 @@ from cython.cimports.everycall.recorder.runs import (
 )
 from cython.cimports.libc.stdint import int64_t, uint64_t
 
+from everycall.recorder.retention.omitted import given_at
+
 # Shared, as most retained calls are roots and nothing else.
 ROOT_ONLY = cython.declare(tuple, ("root",))
 NOTHING = cython.declare(list, [])
@@ -52,7 +54,7 @@ class Kept(Record):
     def take_arguments(self, frame: FramePointer, held: HeldPointer, taken_at: str) -> None:
         """Read the arguments, unless they have been, or may not be. Those shed at entry are tried again at the end."""
         again: cython.bint = self.arguments is LOST and taken_at == "end"
-        if (again or self.arguments is NOT_CAPTURED) and not self.function.traits & NO_INPUTS:
+        if (again or self.arguments is NOT_CAPTURED) and not self.withheld & NO_INPUTS and self.function.code:
             values = read_arguments(frame, self.function, held)
             self.omitted: list[str] | None = at_their_defaults(frame, self.function, values) or NOTHING
             self.taken_at = taken_at
@@ -75,8 +77,6 @@ class Kept(Record):
         batch.encode(self.result)
         batch.encode(self.error)
         if self.omitted:
-            from everycall.recorder.retention.omitted import given_at
-
             given = None if self.site is None else given_at(self.site, self.function.code, session.main.started_at)
             self.omitted = None if given is None else [name for name in self.omitted if name not in given]
 
@@ -119,10 +119,16 @@ def oldest_generation(batch: Batch, one: Value, other: Value, third: Value) -> i
 
 
 def new_kept(
-    node: NodePointer, function: Function, call: uint64_t, parent_call: uint64_t, thread: uint64_t, born: int64_t
+    node: NodePointer,
+    function: Function,
+    traits: cython.int,
+    call: uint64_t,
+    parent_call: uint64_t,
+    thread: uint64_t,
+    born: int64_t,
 ) -> Kept:
     kept: Kept = Kept.__new__(Kept)
-    kept.run, kept.node, kept.function = cast(Run, node.run), node, function
+    kept.run, kept.node, kept.function, kept.withheld = cast(Run, node.run), node, function, traits
     kept.call, kept.parent_call, kept.thread, kept.born = call, parent_call, thread, born
     kept.started_at = kept.run.started_at if born == kept.run.born else wall(born)
     kept.status, kept.reasons = "running", ()
@@ -144,7 +150,9 @@ def keep(call: CallPointer, reason: str) -> Kept:
     """Retain a live call, or add a reason to one that is retained."""
     kept: Kept = kept_of(call)
     if kept is None:
-        kept = new_kept(call.node, cast(Function, call.function), call.id, call.anchor, call.thread, call.born)
+        kept = new_kept(
+            call.node, cast(Function, call.function), call.traits, call.id, call.anchor, call.thread, call.born
+        )
         extras_of(call).kept, call.anchor = kept, call.id
         thread: LogicalThread = thread_of(call)
         if thread is not None:

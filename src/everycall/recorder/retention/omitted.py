@@ -2,11 +2,13 @@
 
 from __future__ import annotations
 
-import ast
+import _ast as ast
 import functools
 import os
 from types import CodeType
 from typing import TYPE_CHECKING
+
+from everycall.recorder.identity import files
 
 if TYPE_CHECKING:
     from everycall.recorder.monitor.functions import Site
@@ -21,12 +23,19 @@ def given_at(site: Site, code: CodeType, process_started_at: int) -> frozenset[s
                 return None
             lines = file.read().splitlines(keepends=True)[site.line - 1 : site.end_line]
         lines[-1] = lines[-1][: site.end_column]
-        expression = ast.parse(b"(" + b"".join(lines)[site.column :] + b")", mode="eval")
+        expression = files.parse(b"(" + b"".join(lines)[site.column :] + b")", "eval")
     except (OSError, IndexError, SyntaxError, ValueError):
         return None
     # A coroutine starts at the `await` or the spawn around its call, so the call may be anywhere inside the site.
-    calls = [node for node in ast.walk(expression) if isinstance(node, ast.Call) and _names(node.func, code)]
+    calls = [node for node in _walk(expression) if isinstance(node, ast.Call) and _names(node.func, code)]
     return _given(calls[0], code) if len(calls) == 1 else None
+
+
+def _walk(tree: ast.AST) -> list[object]:
+    nodes: list[object] = [tree]
+    for node in nodes:
+        nodes += vars(node).values() if isinstance(node, ast.AST) else node if isinstance(node, list) else ()
+    return nodes
 
 
 def _last_name(node: ast.expr) -> str | None:

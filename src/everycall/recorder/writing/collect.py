@@ -27,6 +27,7 @@ from cython.cimports.everycall.recorder.runs import Batch, Record, Run, session
 from cython.cimports.libc.stdint import int64_t
 
 from everycall.recorder.agents.tags import filter_tags
+from everycall.recorder.faults import guarded
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -61,17 +62,25 @@ def collect(batch: Batch, service: str | None, refresh: cython.bint, closing: cy
     for run in runs:
         if run.function.unfiltered:
             function: Function = run.function
-            function.fqn, function.unfiltered = batch.encoder.scrub(function.fqn, is_name=True), False
+            function.fqn, function.unfiltered = guarded(batch.encoder.scrub, function.fqn, "", True) or "[lost]", False
     for record in records:
-        write_record(record, batch)
+        try:
+            write_record(record, batch)
+        except Exception as error:
+            report(error)
     for run in runs:
         if not run.named:
             run.changed()
-        batch.encode(run.input)
-        if run.tags and run.named:
-            filter_tags(run, batch)
+        try:
+            if run.tags and run.named:
+                filter_tags(run, batch)
+            batch.encode(run.input)
+        except Exception as error:
+            report(error)
     # They cannot during this part, so a call is either open or counted, never both.
     new_paths: list[NewPath] = []
+    if not runs:
+        return new_paths
     at: int64_t = now()
     add_open_time(at, 1)
     for run in runs:
@@ -80,7 +89,10 @@ def collect(batch: Batch, service: str | None, refresh: cython.bint, closing: cy
     add_open_time(at, 0)
     for run in runs:
         if run.named and not run.over:
-            write_run(run, batch, service, at)
+            try:
+                write_run(run, batch, service, at)
+            except Exception as error:
+                report(error)
     return new_paths
 
 

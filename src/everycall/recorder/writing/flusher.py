@@ -1,4 +1,4 @@
-"""One flush: gather what changed and hand it to the spool. It is loaded and used on the writer's thread."""
+"""One flush: gather what changed and hand it to the spool. It runs on the writer's thread."""
 
 from __future__ import annotations
 
@@ -34,7 +34,9 @@ BACKLOG_WHEN_STALLED = 20_000
 
 
 class Flusher:
-    def __init__(self, settings: Settings, project_code: ProjectCode, revision: facts.Revision | None) -> None:
+    def __init__(
+        self, settings: Settings, project_code: ProjectCode, revision: facts.Revision | None, uploader: Uploader | None
+    ) -> None:
         """A forked child passes its parent's revision."""
         self._settings = settings
         self._session = current_session()
@@ -61,7 +63,7 @@ class Flusher:
         self._generation = 0
         self.spool: Spool | None = None
         self.is_up_to_date = False
-        self.uploader = None if settings.upload_url is None else Uploader(settings, self._session.id)
+        self._uploader = uploader
         self._backlogged = False
 
     def flush(self, *, exact: bool, closing: bool) -> bool:
@@ -70,7 +72,7 @@ class Flusher:
             spool = self.spool or self._open_spool()
             if spool.dump_requested():
                 dumps.dump_on_request(self._session.main)
-            has_room = self.uploader is None or self._make_room(self.uploader, spool, closing)
+            has_room = self._uploader is None or self._make_room(self._uploader, spool, closing)
             try:
                 if has_room:
                     self._write(spool, exact, closing)
@@ -115,8 +117,8 @@ class Flusher:
         if spool.generation != self._generation:
             self._generation = spool.generation
             self._encoder.forget()
-        sweeps.end_dropped_generators(not exact)
-        dumps.queue_raw_stream()
+        faults.guarded(sweeps.sweep, exact)
+        faults.guarded(dumps.queue_raw_stream)
         refresh = exact or time.monotonic() - self._refreshed_at > REFRESH_SECONDS
         if refresh:
             self._refreshed_at = time.monotonic()
@@ -124,9 +126,10 @@ class Flusher:
         # Writing may itself find something to report, which the last flush must not leave behind.
         for _ in range(3 if closing else 1):
             while faults.uncounted:
-                name, count = faults.uncounted.popitem()
-                count_issue(None, "profiler", "internal_fault", name, count)
-            self._dictionary.add(batch, collect.collect(batch, self._settings.service, refresh, closing))
+                (kind, reason), count = faults.uncounted.popitem()
+                count_issue(None, "profiler", kind, reason, count)
+            new_paths = collect.collect(batch, self._settings.service, refresh, closing)
+            faults.guarded(self._dictionary.add, batch, new_paths)
         self._add_process(batch, closing)
         if batch.settled or batch.open:
             self._append(spool, batch)
@@ -146,6 +149,11 @@ class Flusher:
             self._refused = {table: rows for table, rows in batch.settled.items() if table not in facts.DICTIONARY}
             if lost := sum(_mark_values_lost(fact) for rows in self._refused.values() for fact in rows):
                 count_issue(None, "value_capture", "values", "store_unwritable", lost)
+            raise
+        except BaseException:
+            # The same facts would fail again. Later values must not rest on the nodes that went with them.
+            self._encoder.forget()
+            count_issue(None, "profiler", "structure", "records_dropped", sum(map(len, batch.settled.values())))
             raise
 
     def _store_failed(self, error: Exception) -> None:

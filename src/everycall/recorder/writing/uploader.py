@@ -5,12 +5,13 @@ from __future__ import annotations
 import _thread
 import os
 import time
+from collections.abc import Callable
 from typing import TYPE_CHECKING
 
+from everycall.errors import EverycallError
 from everycall.evidence import layout, locks, outbox, owner
 from everycall.recorder import faults
-from everycall.recorder.writing.bell import Bell
-from everycall.recorder.writing.threads import start_thread, wait_until_gone
+from everycall.recorder.platform.threads import Wakeup, start_thread, wait_until_gone
 
 if TYPE_CHECKING:
     from everycall.settings import Settings
@@ -29,12 +30,12 @@ _AFTER_FORK_SECONDS = 1
 
 
 class Uploader:
-    def __init__(self, settings: Settings, session: str) -> None:
-        self._settings, self._session = settings, session
+    def __init__(self, settings: Settings, session: str, new_shipper: Callable[[], Shipper]) -> None:
+        self._settings, self._session, self._new_shipper = settings, session, new_shipper
         self._shipper: Shipper | None = None
         self._busy = self._owing = self._interrupted = self._full = False
-        self._idle = Bell()
-        self._waiters: list[Bell] = []
+        self._idle = Wakeup()
+        self._waiters: list[Wakeup] = []
         self._system_thread = self._failures = 0
         self._began_at = self._retry_at = self._heartbeat_at = self._orphans_at = self._measure_at = 0.0
 
@@ -49,19 +50,19 @@ class Uploader:
             self._measure_at = started + 20 * (time.monotonic() - started)
         return self._full
 
-    def tick(self, sealed: bool, waiters: list[Bell], *, may_start: bool) -> None:
-        """Begin a turn if one is due. `waiters` ring after the next turn, or at once while the server fails."""
+    def tick(self, sealed: bool, waiters: list[Wakeup], may_start: bool) -> None:
+        """Begin a turn if one is due. `waiters` are woken after the next turn, or at once while the server fails."""
         self._owing |= sealed or bool(waiters)
         now = time.monotonic()
         if self._failures:
             for waiter in waiters:
-                waiter.ring()
+                waiter.set()
         else:
             self._waiters += waiters
         if may_start and not self._busy and now >= self._retry_at and (self._owing or now >= self._heartbeat_at):
-            self._busy, self._interrupted, self._idle, self._began_at = True, False, Bell(), now
+            self._busy, self._interrupted, self._idle, self._began_at = True, False, Wakeup(), now
             try:
-                start_thread(self._run, ())
+                start_thread(self._run)
             except RuntimeError:  # The interpreter is shutting down, or has no thread to spare.
                 self._busy = False
 
@@ -74,11 +75,13 @@ class Uploader:
                 shipper.client.interrupt()
             self._idle.wait(deadline - time.monotonic())
         if not self._busy:
-            wait_until_gone(self._system_thread, deadline)
+            wait_until_gone(self._system_thread, deadline - time.monotonic())
 
-    def drain(self) -> None:
+    def drain(self, waiters: list[Wakeup]) -> None:
         """The last turn, on the caller's thread. One that is still under way may send the same files."""
         self._turn(self._new_shipper(), heartbeat=False)
+        for waiter in waiters:
+            waiter.set()
 
     def _run(self) -> None:
         self._system_thread = _thread.get_native_id()
@@ -89,34 +92,26 @@ class Uploader:
                 if not self._interrupted:
                     self._turn(shipper, heartbeat=time.monotonic() >= self._heartbeat_at)
                 for waiter in waiters:
-                    waiter.ring()
+                    waiter.set()
                 if self._interrupted or not self._waiters:
                     break
-        except Exception as error:
+        except BaseException as error:
             faults.report(error)
             self._retry_at = time.monotonic() + LONGEST_BACKOFF_SECONDS
         finally:
             if self._interrupted:
                 self._shipper, self._owing = None, True
             self._busy = False
-            self._idle.ring()
-
-    def _new_shipper(self) -> Shipper:
-        from everycall.upload.client import Client
-        from everycall.upload.shipping import Shipper
-
-        return Shipper(self._settings.store, Client(str(self._settings.upload_url), self._settings.token))
+            self._idle.set()
 
     def _turn(self, shipper: Shipper, heartbeat: bool) -> None:
-        from everycall.upload.client import ServerError
-
         files = shipper.files
         try:
             shipper.ship(self._session, even_nothing=heartbeat)
             if heartbeat or shipper.files > files:
                 self._heartbeat_at = time.monotonic() + HEARTBEAT_SECONDS
             self._ship_orphans(shipper)
-        except (ServerError, OSError) as error:
+        except (EverycallError, OSError) as error:
             if not self._interrupted:
                 self._back_off(error, getattr(error, "retry_after", 0), getattr(error, "exit_code", 0) == 2)
         else:

@@ -6,13 +6,14 @@ spawned work: it begins when the program first asks it for something, and ends w
 
 from __future__ import annotations
 
+import _thread
 import os
-from _thread import get_ident
 from functools import cache, partial
 from typing import TYPE_CHECKING, Any
 from weakref import WeakKeyDictionary
 
 from everycall.integrations.frameworks.baml.attempts import record_attempts
+from everycall.integrations.frameworks.baml.source import describe
 from everycall.recorder.agents.origins import PARSE_ERRORS
 from everycall.recorder.foreign import ForeignCall, ForeignFunction
 from everycall.recorder.monitor.watch import argument
@@ -51,16 +52,16 @@ def options_resolved(frame: Any, options: Any) -> None:
     if manager.f_code.co_name in PLAIN_CALLS:
         call.run_in(manager.f_back, function)
     else:
-        being_made[get_ident()] = Stream(call, function)
+        being_made[_thread.get_ident()] = Stream(call, function)
 
 
 def stream_refused(frame: FrameType, _: object) -> None:
-    if (stream := being_made.pop(get_ident(), None)) is not None:
+    if (stream := being_made.pop(_thread.get_ident(), None)) is not None:
         stream.call.run_in(frame.f_back, stream.function)
 
 
 def stream_made(frame: FrameType, _: object) -> None:
-    if (stream := being_made.pop(get_ident(), None)) is not None:
+    if (stream := being_made.pop(_thread.get_ident(), None)) is not None:
         streams[argument(frame, "self")] = stream
 
 
@@ -113,6 +114,4 @@ def _function(module: str, file: str, name: str) -> ForeignFunction:
 
 
 def _describe(package: str, folder: str, fact: facts.Function, root: str) -> None:
-    from everycall.integrations.frameworks.baml.source import describe
-
     describe(package, os.path.realpath(folder), fact, root)

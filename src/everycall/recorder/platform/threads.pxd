@@ -1,4 +1,8 @@
 from cpython.pythread cimport PyThread_type_lock
+from posix.signal cimport sigset_t
+
+cdef extern from "<signal.h>":
+    int pthread_sigmask(int, sigset_t *, sigset_t *)
 
 cdef extern from "Python.h":
     int PyThread_acquire_lock_timed(PyThread_type_lock, long long microseconds, int interruptible) nogil
@@ -6,7 +10,7 @@ cdef extern from "Python.h":
     enum: PY_LOCK_ACQUIRED, PY_LOCK_INTR
     int exchange "__sync_lock_test_and_set" (int *, int) nogil
 
-cdef class Bell:
+cdef class Wakeup:
     cdef PyThread_type_lock lock
-    cdef int rung
-    cdef void strike(self) noexcept nogil
+    cdef int is_set
+    cdef void set_without_gil(self) noexcept nogil

@@ -1,0 +1,163 @@
+"""The functions that a program calls. While nothing records they do nothing, and load nothing."""
+
+from __future__ import annotations
+
+import gc
+import os
+import sys
+
+from everycall.errors import EverycallError, unsupported_python
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from collections.abc import Collection
+    from types import TracebackType
+
+    from everycall.recorder.process.lineage import Parent
+    from everycall.recorder.recording import Block, Recording
+
+LONGEST_FLUSH_SECONDS = 30
+
+started = False
+recording: Recording | None = None
+
+
+def active() -> Recording | None:
+    return None if recording is None or recording.ended else recording
+
+
+def start(**settings: object) -> None:
+    """Record this process from here on. A second call, or one under `everycall run`, only checks its settings."""
+    if started:
+        from everycall.settings import load
+
+        load(**settings)
+    else:
+        caller = sys._getframe(1)
+        # In a frozen build, a code object's file name is not a path.
+        starter = caller.f_globals.get("__file__") if hasattr(sys, "frozen") else caller.f_code.co_filename
+        _start(settings, starter, wanted=True)
+
+
+def start_launched(announce: bool) -> None:
+    """Start under `everycall run`. `announce` is for the process that the user launched, not for its children."""
+    global started
+    # A recorded script may call the everycall command, which is no part of the program.
+    if os.path.basename(sys.argv[0]) == "everycall" or sys.orig_argv[1:3] == ["-m", "everycall"]:
+        return
+    try:
+        _start({}, None, wanted=announce)
+    except EverycallError as error:
+        started = True
+        os.write(2, f"everycall: not recording: {error}\n".encode(errors="replace"))
+    if recording is not None:
+        recording.announce = announce
+
+
+def start_in_child(settings: dict[str, object], starter: str | None, parent: Parent) -> None:
+    """Record a child of `multiprocessing` as its parent is recorded, and relate the two."""
+    if not started:
+        _start(settings, starter, wanted=False, inherited=True)
+    if recording is not None:
+        recording.adopt(parent)
+
+
+def _start(given: dict[str, object], starter: str | None, *, wanted: bool, inherited: bool = False) -> None:
+    global started, recording
+    from everycall.bootstrap.shadowing import StandardModules
+
+    started = True
+    collecting = gc.isenabled()
+    gc.disable()  # loading makes many objects and no garbage
+    try:
+        with StandardModules():
+            from everycall.settings import Settings, load
+
+            settings = Settings(given) if inherited else load(**given)
+            if "t" in sys.abiflags:  # loading a compiled module would turn the GIL back on
+                os.write(2, f"everycall: {unsupported_python()}\n".encode())
+                return
+            from everycall.api import startup
+
+            recording = startup.start(settings, starter, wanted=wanted)
+    except BaseException:
+        started = False
+        raise
+    finally:
+        if collecting:
+            gc.enable()
+
+
+def flush() -> bool:
+    """Make all that was recorded so far durable, open runs included. Return whether it is."""
+    return (current := active()) is not None and current.flush(LONGEST_FLUSH_SECONDS)
+
+
+def current_run_id() -> str | None:
+    """The id of the run that this code is part of."""
+    return None if (current := active()) is None else current.run_id()
+
+
+def link_headers() -> dict[str, str]:
+    """Headers that make the request or Celery task which carries them a run related to this one."""
+    return {} if (current := active()) is None else {"traceparent": current.traceparent()}
+
+
+def dump() -> None:
+    """Save the tape now, unless that is over the rate limit."""
+    if (current := active()) is not None:
+        current.dump()
+
+
+class run:
+    """Make a `with` block a run of its own, whose root call has this name."""
+
+    def __init__(self, name: str) -> None:
+        if not isinstance(name, str):
+            raise TypeError(f"A run's name is a string, not a {type(name).__name__}.")
+        self._name = str.__str__(name)
+        self._blocks: list[Block] = []
+
+    def __enter__(self) -> None:
+        if (current := active()) is not None:
+            current.open_block(self._blocks, self._name, id(sys._getframe(1)))
+
+    def __exit__(self, kind: object, error: BaseException | None, traceback: TracebackType | None) -> None:
+        if recording is not None and self._blocks:
+            recording.close_block(self._blocks, error, id(sys._getframe(1)))
+
+
+def tag(
+    *,
+    tenant: object = None,
+    subject: object = None,
+    feature: object = None,
+    request_id: object = None,
+    conversation_id: object = None,
+    agent: object = None,
+    prompt_version: object = None,
+    **labels: object,
+) -> None:
+    """Tag the run. `agent` and `prompt_version` hold only for this call's later requests and those below it."""
+    if (current := active()) is not None:
+        labels.update(tenant=tenant, subject=subject, feature=feature, request_id=request_id)
+        labels.update(conversation_id=conversation_id, agent=agent, prompt_version=prompt_version)
+        current.tag(labels)
+
+
+def outcome(label: object) -> None:
+    """Say how the run turned out, in one of the words of the `outcomes` setting. Any other becomes `other`."""
+    if (current := active()) is not None:
+        current.outcome(label)
+
+
+def retrieved(
+    ids: Collection[object],
+    scores: Collection[float] | None = None,
+    corpus_version: object = None,
+    embedding_version: object = None,
+    tokens: int | None = None,
+) -> None:
+    """Say which chunks the calling function found, and retain its call."""
+    if (current := active()) is not None:
+        current.retrieved(ids, scores, corpus_version, embedding_version, tokens)

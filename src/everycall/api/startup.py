@@ -1,0 +1,32 @@
+"""Put the recorder together with the layers that it may not import, and start it.
+
+All that runs inside the program is loaded here. A later import would change `sys.modules` under the program.
+"""
+
+from __future__ import annotations
+
+import sys
+
+from everycall import integrations
+from everycall.recorder import recording
+from everycall.recorder.platform.isolation import isolate
+from everycall.settings import Settings
+from everycall.store.upkeep import upkeep
+
+IN_PROCESS = tuple(
+    f"everycall.{name}." for name in ("evidence", "formats", "upload", "recorder", "integrations", "store")
+)
+
+
+def start(settings: Settings, starter: str | None, *, wanted: bool) -> recording.Recording | None:
+    connect = None
+    if settings.upload_url is not None:
+        from everycall.upload.shipping import shipper_factory
+
+        connect = shipper_factory(settings)
+    isolate([module for name, module in list(sys.modules.items()) if f"{name}.".startswith(IN_PROCESS)])
+    started = recording.start(settings, starter, upkeep, connect, wanted=wanted)
+    if started is not None:
+        integrations.install(started)
+        started.monitor()
+    return started

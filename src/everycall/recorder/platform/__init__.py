@@ -1,0 +1,1 @@
+"""What the recorder needs of CPython and the operating system."""

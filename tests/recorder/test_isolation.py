@@ -1,0 +1,226 @@
+"""The recorder shares no state with the program: not its patches, its modules, its collector or its exceptions."""
+
+import pytest
+
+JOBS = "SELECT count(*) FROM runs WHERE kind = 'entrypoint'"
+TESTS = "SELECT status, count(*) FROM runs WHERE kind = 'test' GROUP BY 1"
+JOB = """
+        import everycall
+
+        @everycall.entrypoint
+        def job(n, note="?"):
+            everycall.tag(tenant="acme")
+            if n % 2:
+                raise ValueError(n)
+            return n
+
+        def jobs(count):
+            for n in range(count):
+                try:
+                    job(n)
+                except ValueError:
+                    pass
+"""
+
+
+def record_tests(project, source):
+    project.write(source, "test_it.py")
+    done = project.cli("run", "-m", "pytest", "-q", "-p", "no:cacheprovider")
+    assert done.returncode == 0, done.stdout + done.stderr
+
+
+def test_the_recorder_calls_no_function_that_the_program_replaces_and_imports_nothing(record):
+    run = record(
+        JOB
+        + """
+        import _thread, sys, types
+        from time import sleep
+
+        main, ident, frame, seen = _thread.get_ident(), _thread.get_ident, sys._getframe, set()
+
+        def spy(name, function):
+            @everycall.ignore
+            def replacement(*args, **kwargs):
+                caller = frame(1).f_globals["__name__"]
+                if caller.startswith("everycall") or (ident() != main and name.partition(".")[0] in SYSTEM):
+                    seen.add(f"{name} from {caller}")
+                return function(*args, **kwargs)
+            return replacement
+
+        SYSTEM = ("os", "posix", "posixpath", "genericpath", "time", "io", "_io", "fcntl", "json", "warnings", "shutil")
+        modules = dict(sys.modules)
+        for module_name, module in modules.items():
+            if module_name.partition(".")[0] in sys.stdlib_module_names | {"msgspec", "backports"}:
+                for name, value in list(vars(module).items()):
+                    is_function = type(value) in (types.FunctionType, types.BuiltinFunctionType)
+                    if is_function and name not in ("globals", "_getframe"):  # these act on their caller's frame
+                        setattr(module, name, spy(f"{module_name}.{name}", value))
+        for _ in range(3):
+            jobs(3000)
+            everycall.dump()
+            assert everycall.flush()
+            sleep(0.3)
+        print(seen, sys.modules.keys() - modules.keys())
+        """,
+        max_store_size="1MiB",
+    )
+    assert run.last.stdout == "set() set()\n"
+    assert run.sql(JOBS) != [(0,)]
+
+
+def test_a_fake_file_system_and_the_store_stay_apart(project):
+    record_tests(
+        project,
+        """
+        import os, everycall, pytest
+
+        @pytest.mark.parametrize("turn", range(3))
+        def test_fake(fs, turn):
+            before = list(os.walk("/"))
+            assert everycall.flush()
+            assert list(os.walk("/")) == before
+        """,
+    )
+    assert project.cli("verify").returncode == 0
+    assert project.sql(TESTS) == [("succeeded", 3)]
+    assert project.sql("SELECT sum(calls_started) FROM calling_contexts WHERE fqn = 'test_it.test_fake'") == [(3,)]
+
+
+@pytest.mark.parametrize("freeze", ["freezegun.freeze_time", "time_machine.travel"])
+def test_a_clock_frozen_in_the_future_expires_nothing(record, freeze):
+    run = record(JOB + "        jobs(10)", keep_structure="365d")
+    run.record(f"import everycall, {freeze.partition('.')[0]}\n{freeze}('2099-01-01').start()\neverycall.flush()")
+    assert run.sql(JOBS) == [(10,)]
+    assert run.sql("SELECT count(*) FROM runs WHERE started_at > '2090-01-01'") == [(0,)]
+
+
+def test_recording_may_start_after_gevent_has_patched(project):
+    project.write(
+        "        import gevent.monkey; gevent.monkey.patch_all()\n"
+        + JOB
+        + "        everycall.start(); jobs(4); print(everycall.flush())"
+    )
+    assert project.call("python", "app.py").stdout == "True\n"
+    assert project.sql(JOBS) == [(4,)]
+
+
+@pytest.mark.parametrize("also", ["pass", "gc.set_threshold(10)", "n % 50 or gc.collect()"])
+def test_garbage_is_collected_and_only_on_the_programs_threads(record, also):
+    run = record(f"""
+        import _thread, gc, time, everycall
+
+        threads = []
+
+        class Cycle:
+            def __init__(self):
+                self.cycle = self
+
+            def __del__(self):
+                threads.append(_thread.get_ident())
+
+        @everycall.entrypoint
+        def job(n):
+            Cycle()
+            {also}
+
+        for n in range(20_000):
+            job(n)
+            n % 1000 or time.sleep(0.02)
+        print(set(threads) == {{_thread.get_ident()}}, len(threads) > 10_000, gc.isenabled())
+    """)
+    assert run.last.stdout == "True True True\n"
+
+
+def test_the_programs_tracers_do_not_see_the_writer(record):
+    run = record("""
+        import _thread, threading, everycall
+
+        threads = set()
+        threading.setprofile_all_threads(lambda *_: threads.add(_thread.get_ident()))
+        everycall.flush()
+        print(threads == {_thread.get_ident()})
+    """)
+    assert run.last.stdout == "True\n"
+
+
+@pytest.mark.parametrize("error", ["SystemExit", "TimeoutError", "Limit"])
+@pytest.mark.parametrize("start", ["work()", "threading.Thread(target=work).start()"])
+def test_an_exception_sent_to_a_thread_inside_a_hook_arrives_in_that_thread(record, error, start):
+    run = record(f"""
+        import ctypes, threading
+        from everycall.recorder.monitor.watch import watch
+
+        class Limit(Exception):
+            def __init__(self):
+                super().__init__("took too long")
+
+        def send(frame, value):
+            ctypes.pythonapi.PyThreadState_SetAsyncExc(ctypes.c_ulong(threading.get_ident()), ctypes.py_object({error}))
+            for _ in range(100):
+                pass
+
+        watch("/colorsys.py", "rgb_to_hls", started=send)
+
+        def work():
+            try:
+                __import__("colorsys").rgb_to_hls(0, 0, 0)
+                for _ in range(100):
+                    pass
+            except {error}:
+                print("arrived")
+
+        {start}
+    """)
+    assert (run.last.stdout, run.last.stderr) == ("arrived\n", "")
+    assert run.sql("SELECT kind, reason FROM evidence_issues") == [("interrupted", error)]
+
+
+@pytest.mark.parametrize("first", [True, False])
+def test_another_user_of_code_extras_keeps_its_data_and_is_not_called_at_exit(project, first):
+    project.write(f"""
+        import ctypes, everycall
+
+        api, Free = ctypes.pythonapi, ctypes.CFUNCTYPE(None, ctypes.c_void_p)
+        free = Free(lambda pointer: None)
+        {first} and everycall.start()
+        index = ctypes.c_ssize_t(api.PyUnstable_Eval_RequestCodeExtraIndex(free))
+        everycall.start()
+        import decimal, unittest
+
+        def leaf(): ...
+
+        leaf()
+        code, found = ctypes.py_object(leaf.__code__), ctypes.c_void_p()
+        api.PyUnstable_Code_SetExtra(code, index, ctypes.c_void_p(42))
+        leaf()
+        api.PyUnstable_Code_GetExtra(code, index, ctypes.byref(found))
+        print(found.value)
+        api.Py_IncRef(code)
+    """)
+    done = project.call("python", "app.py")
+    assert (done.returncode, done.stdout) == (0, "42\n")
+    assert project.sql("SELECT sum(calls_started) FROM calling_contexts WHERE fqn = 'app.leaf'") == [(2,)]
+
+
+@pytest.mark.parametrize(
+    "step", ["sweeps.sweep", "collect.collect", "Dictionary.add", "Spool.append", "Spool.tick", "clock.refine"]
+)
+def test_a_fault_in_the_writer_is_an_evidence_issue_and_not_its_end(project, step):
+    project.faults_expected = True
+    project.record(
+        JOB
+        + f"""
+        from unittest import mock
+        from everycall.recorder.writing.flusher import Dictionary, Spool, collect, sweeps
+        from everycall.recorder.writing.writer import clock
+
+        jobs(2)
+        with mock.patch.object({step.replace(".", ", '")}', side_effect=SystemExit):
+            everycall.flush()
+        jobs(2)
+        assert everycall.flush()
+        """
+    )
+    assert project.sql("SELECT reason FROM evidence_issues WHERE kind = 'internal_fault'") == [("SystemExit",)]
+    dropped = project.sql("SELECT 1 FROM evidence_issues WHERE reason = 'records_dropped'")
+    assert project.sql(JOBS) == [(2 if dropped else 4,)]
