@@ -33,7 +33,7 @@ show
 heading "1. What happened across every call?"
 ask "
     SELECT fqn, sum(calls_started) AS calls, sum(calls_errored) AS errors,
-           sum(inclusive_ns) / 1000000 AS total_ms, sum(await_ns) / 1000000 AS waiting_ms
+           div(sum(inclusive_ns), 1000000) AS total_ms, div(sum(await_ns), 1000000) AS waiting_ms
     FROM calling_contexts JOIN runs USING (run_id)
     WHERE kind <> 'main' GROUP BY fqn ORDER BY total_ms DESC, fqn"
 

@@ -89,6 +89,7 @@ def start_postgres(folder):
         shutil.chown(cluster, **user)
     programs = Path(need("initdb")).resolve().parent
     initdb = [programs / "initdb", "-D", cluster, "-U", "tests", "-A", "trust", "-E", "UTF8", "--no-sync"]
+    initdb += ["--lc-collate=C", "--lc-ctype=" + ("en_US.UTF-8" if sys.platform == "darwin" else "C.UTF-8")]
     subprocess.run(initdb, check=True, capture_output=True, cwd=cluster, **user)
     return Daemon(
         folder / "postgres.log",

@@ -22,6 +22,7 @@ TEXTS = [None, "", "acme", "Acme", "o'neil", "back\\slash", "é", "{x:String}", 
 INSTANTS = [
     "'2027-01-15 09:00:00'",
     "'2027-01-16'",
+    "'2027-01-15 12:00+02'::timestamp",
     "timestamptz '2027-01-15 12:00+02'",
     "date '2027-01-17' - interval '5 hours'",
 ]
@@ -37,6 +38,9 @@ SHAPES = {
             "token_state",
             "date_trunc('hour', started_at)",
             "started_at::date",
+            "date_trunc('day', started_at, 'Asia/Kolkata')",
+            "to_char(date_trunc('hour', started_at), 'Dy HH12 AM')",
+            "extract(second from started_at) / 2",
         ],
         ["total_calls", "input_tokens", "duration_ns", "http_status", "llm_calls"],
         {
@@ -115,6 +119,7 @@ def generate(chance):
     aggregates = [f"{function}({name})" for function in ("sum", "min", "max", "count") for name in (one, other)]
     aggregates += ["count(*)", "sum(1)", f"sum({one} + {other})", f"sum({one} + 1)", f"count(DISTINCT {one})"]
     aggregates += [f"avg({one})::real", f"sum({one}) FILTER (WHERE {condition(chance, constants, depth=0)})"]
+    aggregates += [f"round(100 * sum({one}) / nullif(sum({other}), 0), 2)", f"sum({one}) / 7"]
     aggregates += [f"sum(DISTINCT {one})", f"sum(sum({one})) OVER ()"]
     aggregates += {"runs": ["max(started_at)"], "calling_contexts": ["duration_quantile(duration_histogram, 0.7)"]}.get(
         relation, []

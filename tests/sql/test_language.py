@@ -38,10 +38,10 @@ def failure(sql, **options):
     ("sql", "expected"),
     [
         ("SELECT 7 / 2, -7 / 2, 7.0 / 2, INTERVAL '1 day' / 2", [(3, -3, 3.5, datetime.timedelta(hours=12))]),
-        ("SELECT sum(total_calls) / count(*) FROM runs_v1", [(4,)]),
+        ("SELECT sum(total_calls) / count(*) FROM runs_v1", [(4.5,)]),
         ("SELECT tenant FROM runs ORDER BY tenant", [("x_y",), (None,)]),
         ("SELECT tenant FROM runs ORDER BY tenant DESC", [(None,), ("x_y",)]),
-        ("SELECT 0.00012345::numeric", [(0.00012345,)]),
+        ("SELECT '0.00012345'::numeric", [(0.00012345,)]),
         (r"SELECT 'x_y' LIKE 'x\_y', 'xay' LIKE 'x\_y', 'xay' NOT LIKE 'x\_y'", [(True, False, True)]),
         ("SELECT (ARRAY[5, 6])[1], cardinality(ARRAY[5, 6]), cardinality(labels) FROM runs LIMIT 1", [(5, 2, 1)]),
         ("SELECT date_diff('day', min(started_at), max(started_at)) FROM runs", [(2,)]),

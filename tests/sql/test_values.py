@@ -201,7 +201,7 @@ def test_parameters_compare_as_values(source):
         ("SELECT args[fqn] FROM calls", "not a constant"),
         ("SELECT coalesce(args, output)['n'] FROM calls", "computed value"),
         ("SELECT unnest(args['tags']) FROM calls", "unnested"),
-        ("SELECT 1 FROM calls WHERE (args['n'], fqn) = (1, 'f')", "row"),
+        ("SELECT 1 FROM calls WHERE (args['n'], fqn) IS DISTINCT FROM (1, 'f')", "row"),
         ("SELECT sum(args['s']) FROM calls", "not a number"),
         ("SELECT 1 FROM calls WHERE args['s']", "not a boolean"),
     ],

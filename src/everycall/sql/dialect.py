@@ -1,12 +1,14 @@
 """Turn PostgreSQL-flavoured text into a syntax tree, and a tree into DuckDB's SQL."""
 
 from functools import partial
+from string import Formatter
 from typing import Any, ClassVar
 
 from sqlglot import exp
 from sqlglot.dialects.duckdb import DuckDB
 from sqlglot.dialects.postgres import Postgres
 from sqlglot.errors import ErrorLevel, ParseError, SqlglotError
+from sqlglot.generators.duckdb import DuckDBGenerator
 from sqlglot.optimizer.normalize_identifiers import normalize_identifiers
 from sqlglot.parsers.postgres import PostgresParser
 from sqlglot.tokenizer_core import Token, TokenType
@@ -17,6 +19,9 @@ from everycall.sql.outcome import QueryError
 MAX_QUERY_CHARACTERS = 1_000_000
 SYNTAX_REMEDY = "Write one SELECT in PostgreSQL's syntax; `everycall query --schema` lists the tables."
 QUERY_OPENERS = {TokenType.SELECT, TokenType.WITH, TokenType.L_PAREN, TokenType.VALUES, TokenType.FROM}
+# The key in a node's `meta` of the SQL that DuckDB runs in its place, where `{0}` is its first operand.
+TEMPLATE = "template"
+LONGEST_REPEATED_OPERAND = 200
 
 
 def _aggregate(name: str, args: list[exp.Expr]) -> exp.Expr:
@@ -39,10 +44,57 @@ class Flavour(Postgres):
             **{name.upper(): partial(_aggregate, name) for name in functions.AGGREGATES},
         }
         FUNCTION_PARSERS: ClassVar = _translated(PostgresParser.FUNCTION_PARSERS)
+        _takes_lambda = False
+
+        @property
+        def LAMBDAS(self) -> Any:  # type: ignore[override]
+            """Elsewhere, `f(args -> 'key')` looks into a value."""
+            return PostgresParser.LAMBDAS if self._takes_lambda else {}
+
+        def _parse_function_call(self, *args: Any, **options: Any) -> exp.Expr | None:
+            outer = self._takes_lambda
+            self._takes_lambda = bool(self._curr) and self._curr.text.lower() in ("list_filter", "list_transform")
+            try:
+                return super()._parse_function_call(*args, **options)
+            finally:
+                self._takes_lambda = outer
+
+        def _parse_type(self, *args: Any, **options: Any) -> exp.Expr | None:
+            """sqlglot reads `DATE 'x'::text` as `DATE ('x'::text)`."""
+            typed = bool(self._curr) and self._curr.token_type in self.TYPE_TOKENS
+            node = super()._parse_type(*args, **options)
+            if typed and isinstance(node, exp.Cast | exp.Interval) and isinstance(outermost := node.this, exp.Cast):
+                innermost = outermost
+                while isinstance(innermost.this, exp.Cast):
+                    innermost = innermost.this
+                if innermost.this.is_string:
+                    node.set("this", innermost.this)
+                    innermost.set("this", node)
+                    outermost.parent = None
+                    return outermost
+            return node
 
 
 class Target(DuckDB):
     INDEX_OFFSET = Flavour.INDEX_OFFSET
+
+    class Generator(DuckDBGenerator):
+        def sql(self, expression: Any, key: str | None = None, comment: bool = True) -> str:
+            if key or not isinstance(expression, exp.Expr) or not (template := expression.meta_get(TEMPLATE)):
+                return super().sql(expression, key, comment)
+            operands = operands_of(expression)
+            texts = [self.sql(each) if isinstance(each, exp.DataType) else f"({self.sql(each)})" for each in operands]
+            uses = [int(field) for _, field, _, _ in Formatter().parse(template) if field]
+            repeated = [text for index, text in enumerate(texts) if uses.count(index) > 1]
+            if not any(len(text) > LONGEST_REPEATED_OPERAND or "random" in text.lower() for text in repeated):
+                return f"({template.format(*texts)})"
+            # Name the operands, so that each is computed once and nested templates do not multiply in size.
+            named = [
+                n for n, each in enumerate(operands) if not isinstance(each, exp.DataType | exp.Literal | exp.Null)
+            ]
+            fields = ", ".join(f"n{index} := {texts[index]}" for index in named) or "n := 0"
+            body = template.format(*(f'"the operands".n{n}' if n in named else text for n, text in enumerate(texts)))
+            return f'(list_transform([struct_pack({fields})], lambda "the operands": {body})[1])'
 
 
 def parse(sql: str) -> exp.Expr:
@@ -96,6 +148,13 @@ def for_people(node: exp.Expr) -> str:
 def function_name(node: exp.Expr | None) -> str | None:
     """The name of a call that sqlglot left alone."""
     return node.name.lower() if isinstance(node, exp.Anonymous | exp.AnonymousAggFunc) else None
+
+
+def operands_of(node: exp.Expr) -> list[exp.Expr]:
+    """Of a call, an operator or a cast, in the order of its signature."""
+    parts = [node.args.get(key) for key in node.arg_types] if function_name(node) is None else [node.expressions]
+    flat = [each for part in parts for each in (part if isinstance(part, list) else [part])]
+    return [each for each in flat if isinstance(each, exp.Expr)]
 
 
 def call(name: str, *args: exp.Expr) -> exp.Expr:

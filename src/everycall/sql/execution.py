@@ -11,7 +11,7 @@ from everycall.sql.dialect import for_engine
 from everycall.sql.engine import Engine
 from everycall.sql.failures import explain_failure
 from everycall.sql.outcome import Evaluations, QueryError
-from everycall.sql.passes import Prepared, postgres_meanings, prepare
+from everycall.sql.passes import Prepared, prepare
 from everycall.sql.passes.output_names import distinct_names
 from everycall.sql.source import Source
 from everycall.sql.values import macros
@@ -74,7 +74,7 @@ class Execution:
         engine.confine(
             source.bind(engine.connection, list(prepared.relations), prepared.dump_ids, columns, prepared.plain)
         )
-        engine.offer({**postgres_meanings.MACROS, **macros.MACROS})
+        engine.offer(macros.MACROS)
         reader = Reader(source, engine.check_wanted)
         staging = Staging(engine, reader, dry=self._request.explain)
         if prepared.has_values:

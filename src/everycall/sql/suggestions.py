@@ -6,8 +6,8 @@ from difflib import get_close_matches
 from typing import NamedTuple
 
 from everycall.catalog import RELATIONS, Relation
-from everycall.sql import functions
 from everycall.sql.outcome import QueryError
+from everycall.sql.postgres.signatures import SIGNATURES
 
 SUGGESTIONS = 6
 MISSING_COLUMN = re.compile(
@@ -24,7 +24,7 @@ def unknown_table(name: str, others: Iterable[str] = ()) -> QueryError:
 
 
 def unknown_function(name: str) -> QueryError:
-    remedy = _nearest(name, functions.ALLOWED) + "Functions that reach outside the catalog are not available."
+    remedy = _nearest(name, filter(str.isidentifier, SIGNATURES)) + "The SQL page of the docs says which are available."
     return QueryError("invalid_sql", f"There is no function {name!r}.", remedy)
 
 

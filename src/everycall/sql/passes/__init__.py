@@ -8,13 +8,14 @@ from sqlglot.errors import OptimizeError
 
 from everycall.catalog import Relation
 from everycall.sql.dialect import parse
-from everycall.sql.passes.check import check
+from everycall.sql.passes.check import check_access, check_syntax
 from everycall.sql.passes.distinct_aliases import unshadow_aliases
 from everycall.sql.passes.json_arrows import arrows_to_subscripts
 from everycall.sql.passes.order_aliases import expand_order_aliases
 from everycall.sql.passes.output_names import name_outputs
 from everycall.sql.passes.parameters import fill_parameters, fix_now
 from everycall.sql.passes.pinned_dumps import pinned_dumps
+from everycall.sql.passes.plain_forms import to_plain_forms
 from everycall.sql.passes.postgres_meanings import keep_postgres_meanings
 from everycall.sql.passes.push_filters import push_filters
 from everycall.sql.passes.qualify_columns import qualify_columns
@@ -37,14 +38,16 @@ class Prepared:
 
 def prepare(sql: str, params: Mapping[str, object], internal: bool) -> Prepared:
     tree = parse(sql)
-    check(tree)
+    check_access(tree)
     aliases = {alias.alias for alias in tree.find_all(exp.Alias)}
     name_outputs(tree)
     fill_parameters(tree, params)
     expand_order_aliases(tree)
-    keep_postgres_meanings(tree)
+    to_plain_forms(tree)
+    check_syntax(tree)
     fix_now(tree)
     relations = resolve_tables(tree, internal)
+    keep_postgres_meanings(tree, relations)
     names = Names(list(relations.values()), aliases)
     dump_ids = pinned_dumps(tree)
     plain = tree.copy()

@@ -1,4 +1,4 @@
-"""Refuse whatever is not a plain read of the catalog."""
+"""Refuse whatever is not a plain read of the catalog, in syntax whose meaning is known."""
 
 import re
 
@@ -7,37 +7,33 @@ from sqlglot import exp
 from everycall.sql import functions, suggestions
 from everycall.sql.dialect import for_people, function_name
 from everycall.sql.outcome import QueryError
+from everycall.sql.postgres.signatures import SIGNATURES
 
 WRITES = (exp.DML, exp.DDL, exp.Into, exp.Lock, exp.Command, exp.Describe, exp.Summarize, exp.Set, exp.Show)
-# These name columns by pattern or position, or ask about the server, which no later pass accounts for.
-OTHER_DIALECTS = (
-    exp.Columns,
-    exp.CurrentCatalog,
-    exp.CurrentRole,
-    exp.CurrentSchema,
-    exp.CurrentUser,
-    exp.HistoricalData,
-    exp.Hint,
-    exp.Operator,
-    exp.Pivot,
-    exp.PositionalColumn,
-    exp.SessionParameter,
-    exp.SessionUser,
-)
+REMEDY = "Write it with the functions and operators that the SQL page of the docs names."
 PLAIN_WORDS = re.compile(r"\w+( \w+)?")
 
 
-def check(tree: exp.Expr) -> None:
+def check_access(tree: exp.Expr) -> None:
     for node in tree.walk():
         if isinstance(node, WRITES):
             raise QueryError("access_denied", "A query can only read.", "Write a plain SELECT.")
-        # sqlglot writes a Var without quotes, even one that it took from a string.
-        if isinstance(node, OTHER_DIALECTS) or (isinstance(node, exp.Var) and not PLAIN_WORDS.fullmatch(node.name)):
-            raise QueryError("unsupported", f"{for_people(node)} is not supported.", "Use standard SQL for it.")
         if isinstance(node, exp.Table | exp.Lateral):
             _check_source(node)
+
+
+def check_syntax(tree: exp.Expr) -> None:
+    for node in tree.walk():
+        if (
+            type(node) not in functions.SYNTAX
+            # sqlglot writes a Var without quotes, even one that it took from a string.
+            or (isinstance(node, exp.Var) and not PLAIN_WORDS.fullmatch(node.name))
+            or (isinstance(node, exp.LimitOptions) and node.args.get("percent"))
+        ):
+            remedy = "Look into a value with subscripts, as in args['user'][0]." if "json" in node.key else REMEDY
+            raise QueryError("unsupported", f"{for_people(node).strip()} is not supported.", remedy)
         name = function_name(node)
-        if name is not None and name not in functions.ALLOWED:
+        if name is not None and name not in SIGNATURES:
             raise suggestions.unknown_function(name)
 
 

@@ -24,22 +24,8 @@ from everycall.sql.values.terms import (
     through,
 )
 
-ARITHMETIC = (
-    exp.Add,
-    exp.Sub,
-    exp.Mul,
-    exp.IntDiv,
-    exp.Div,
-    exp.Mod,
-    exp.Neg,
-    exp.Pow,
-    exp.Ceil,
-    exp.Floor,
-    exp.Interval,
-    exp.Sqrt,
-)
-SEARCHES = (exp.Like, exp.ILike, exp.SimilarTo, exp.RegexpLike, exp.RegexpILike, exp.StrPosition)
-TEXT_EDITS = (exp.DPipe, exp.Substring, exp.Trim, exp.RegexpReplace)
+ARITHMETIC = (exp.Add, exp.Sub, exp.Mul, exp.Div, exp.Mod, exp.Neg, exp.Pow, exp.Interval)
+SEARCHES = (exp.Like, exp.ILike, exp.SimilarTo, exp.RegexpLike, exp.RegexpILike)
 CONTAINERS = (exp.Tuple, exp.Array, exp.Lambda, exp.Any, exp.All, exp.Explode, exp.Unnest, exp.PropertyEQ)
 LONGEST_EXPRESSION = 500_000
 BUILDERS = ("array_slice", "list_extract", "list_slice", "list_value", "row", "struct_pack", "to_json", "unnest")
@@ -149,7 +135,7 @@ class Expressions:
         searching = (
             isinstance(node, SEARCHES)
             or name in functions.SEARCHES
-            or (searching and (isinstance(node, TEXT_EDITS) or name in functions.TEXT_EDITS))
+            or (searching and (isinstance(node, exp.DPipe) or name in functions.TEXT_EDITS))
         )
         numeric = isinstance(node, ARITHMETIC) or name in functions.MATHEMATICS
         macro = "value_as_boolean" if isinstance(node, exp.Not) else "value_as_operand" if numeric else "value_as_text"
@@ -169,7 +155,7 @@ class Expressions:
 
     def _check_operand(self, node: exp.Expr, child: exp.Expr, operand: Scalar) -> None:
         name = function_name(node)
-        if (isinstance(node, exp.Dot | exp.ArrayContainsAll) or node.key.startswith("jsonb")) and self.is_value(child):
+        if isinstance(node, exp.Dot | exp.ArrayContainsAll | exp.ArrayContainedBy) and self.is_value(child):
             raise refusal("This operator does not work on a value", "Use subscripts, as in args['user'][0] = 1.")
         if name in QUESTIONS and self.is_value(child):
             raise _computed_value_refusal()

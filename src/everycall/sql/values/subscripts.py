@@ -19,7 +19,7 @@ QUESTIONS: dict[str | None, Step] = {
     "json_keys": ("keys",),
     "json_typeof": ("type",),
     "jsonb_typeof": ("type",),
-    **dict.fromkeys(("length", "len", "pg_cardinality", "json_array_length", "jsonb_array_length"), ("length",)),
+    **dict.fromkeys(("length", "len", "cardinality", "json_array_length", "jsonb_array_length"), ("length",)),
 }
 
 

@@ -1,0 +1,115 @@
+"""Casts, and the text that a value of each type is written as."""
+
+import re
+
+from sqlglot import exp
+
+from everycall.sql.dialect import for_people, function_name
+from everycall.sql.postgres.types import Meaning, Type, is_list, list_of, refused, unless
+
+TYPES = {
+    **dict.fromkeys(("SMALLINT", "INT"), "int"),
+    **dict.fromkeys(("FLOAT", "DOUBLE"), "float"),
+    **dict.fromkeys(("TEXT", "VARCHAR"), "text"),
+    **{name: name.lower() for name in ("BIGINT", "BOOLEAN", "JSON", "JSONB", "UUID")},
+    **{name: name.lower() for name in ("DATE", "TIME", "TIMESTAMP", "TIMESTAMPTZ", "INTERVAL")},
+    "DECIMAL": "numeric",
+    "INT128": "numeric",
+}
+_TEXT = "CAST({0} AS TEXT)"
+# A float goes over to an exponent one digit sooner in PostgreSQL.
+_FLOAT_TEXT = rf"""CASE WHEN isnan({{0}}) THEN 'NaN' WHEN isinf({{0}}) THEN replace({_TEXT}, 'inf', 'Infinity')
+    WHEN abs({{0}}) >= 1e15 AND abs({{0}}) < 1e16 THEN regexp_replace(regexp_replace(
+        replace({_TEXT}, '.', ''), '(\d)(\d*?)0*$', '\1.\2e+15'), '\.e', 'e')
+    ELSE regexp_replace({_TEXT}, '\.0$', '') END"""
+_INTERVAL_TEXT = rf"""regexp_replace(regexp_replace(replace({_TEXT}, 'month', 'mon'),
+    '(-1 (year|mon|day))\b', '\1s', 'g'), '(-\d+ \w+ )(\d)', '\1+\2', 'g')"""
+_ZONE = r"'(:\d\d(\.\d+)?) ?(Z|[-+][\d:]+)$'"
+# A year of few digits, or a zone's abbreviation but UTC and GMT. The two databases read these differently.
+_UNCLEAR_TIME = r"^ *\d\d?\d?[-/]|\d (?i:[a-fh-tv-z][a-z]+t|(utc|gmt)[-+].*)$"
+_CLEAR_TIME = "Write a time as in 2027-01-31 14:00+01, or with a region such as Europe/Paris"
+
+
+def check_time(node: exp.Expr) -> None:
+    if node.is_string and re.search(_UNCLEAR_TIME, node.name):
+        raise refused(f"The time {for_people(node)} is ambiguous", f"{_CLEAR_TIME}.")
+
+
+def snapped(number: str) -> str:
+    """A float that is a rounding error away from a whole number or a half is that number, as a numeric would be."""
+    half = f"round(2 * ({number})) / 2"
+    return f"if(abs({number} - {half}) < least(abs({number}) * 5e-16, 0.01), {half}, {number})"
+
+
+def target_of(to: exp.Expr) -> Type:
+    name = getattr(to.this, "name", None)
+    if name == "ARRAY" and to.expressions:
+        item = target_of(to.expressions[0])
+        if item == "numeric" and not to.expressions[0].expressions:
+            # DuckDB's bare NUMERIC would round to three places.
+            to.expressions[0].set("this", exp.DType.DOUBLE)
+            return "inexact[]"
+        return list_of(item)
+    if name not in TYPES or (to.expressions and name not in ("VARCHAR", "DECIMAL")):
+        raise refused(
+            f"The type {for_people(to)} is not supported",
+            "Cast to text, bigint, numeric, float, boolean, date, timestamptz or interval, with no size.",
+        )
+    return TYPES[name]
+
+
+def cast(node: exp.Cast, source: Type) -> Meaning:
+    target, sizes = target_of(node.to), [each.name for each in node.to.expressions]
+    word = "TRY_CAST" if isinstance(node, exp.TryCast) else "CAST"
+    plain = f"{word}({{0}} AS {{1}})"
+    if target == "text":
+        text = as_text(node.this, source, "{0}")
+        return target, f"left({text}, {int(sizes[0])})" if sizes else text
+    if node.to.is_type("decimal") and not sizes:
+        if source in ("int", "bigint", "numeric"):
+            return target, "{0}" if source == "numeric" else "CAST({0} AS HUGEINT)"
+        return "inexact", f"{word}({{0}} AS DOUBLE)"
+    if target == "numeric" and source in ("inexact", "float"):
+        return target, plain.replace("{0}", _TEXT)
+    if target in ("int", "bigint") and source == "inexact":
+        return target, plain.replace("{0}", f"round({snapped('{0}')})")
+    if node.to.is_type("float"):
+        return target, f"CAST({plain} AS DOUBLE)"
+    if source in ("text", "literal") and word == "CAST":
+        if target in ("int", "bigint"):
+            complaint = "The text is not a whole number. Cast it to numeric first"
+            return target, unless(f"regexp_matches({_TEXT}, '[.a-zA-Z]')", complaint, plain)
+        if target in ("date", "timestamp", "timestamptz") and source == "text":
+            plain = unless(f"regexp_matches({{0}}, '{_UNCLEAR_TIME}')", _CLEAR_TIME, plain)
+        elif target in ("date", "timestamp", "timestamptz"):
+            check_time(node.this)
+        if target == "timestamp":
+            # PostgreSQL ignores an offset here.
+            return target, plain.replace("{0}", rf"regexp_replace({_TEXT}, {_ZONE}, '\1')")
+        if source == "text":
+            return target, plain
+        if is_list(target) and node.this.name.startswith("{"):
+            raise refused("An array cannot be written as text", "Write it as ARRAY['a', 'b'].")
+    return target, None
+
+
+def as_text(node: exp.Expr, source: Type, operand: str) -> str:
+    """`operand` stands for `node` in the template."""
+    template = {"float": _FLOAT_TEXT, "interval": _INTERVAL_TEXT}.get(source or "", _TEXT)
+    if source == "inexact":
+        template = f"CAST(CAST({_TEXT} AS DECIMAL(38, {_places(node)})) AS TEXT)"
+    elif is_list(source) or source == "jsonb" or isinstance(node.unnest(), exp.Tuple):
+        raise refused(f"{for_people(node)} cannot be made text", "Use array_to_string or to_json, or cast to json.")
+    return template.replace("{0}", operand)
+
+
+def _places(node: exp.Expr) -> int:
+    node = node.unnest()
+    if function_name(node) in ("round", "trunc", "floor", "ceil", "ceiling"):
+        places = [*node.expressions, exp.Literal.number(0)][1].unnest()
+        if places.is_int:
+            return max(int(places.to_py()), 0)
+    raise refused(
+        f"It is unclear how many decimal places {for_people(node)} has as text",
+        "Round it there, as in round(x, 2), or cast it to float.",
+    )
