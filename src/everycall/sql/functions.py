@@ -35,7 +35,7 @@ TEXT_EDITS = _names("""
 
 # The nodes that have signatures, by the names that they have there.
 OPERATORS: dict[type[exp.Expr], str] = {
-    **dict(zip(_nodes("Add Sub Neg Mul Div Mod Pow DPipe"), "+ - - * / % ^ ||".split(), strict=True)),
+    **dict(zip(_nodes("Add Sub Neg Mul Div Mod Pow DPipe"), [*"+--*/%^", "||"], strict=True)),
     **dict(zip(_nodes("BitwiseAnd BitwiseOr BitwiseXor BitwiseNot"), "&|#~", strict=True)),
     exp.BitwiseLeftShift: "<<",
     exp.BitwiseRightShift: ">>",
@@ -47,8 +47,6 @@ OPERATORS: dict[type[exp.Expr], str] = {
     exp.ArrayOverlaps: "&&",
     exp.ArraySize: "array_length",
     exp.Coalesce: "coalesce",
-    exp.Explode: "unnest",
-    exp.GenerateSeries: "generate_series",
     exp.ExplodingGenerateSeries: "generate_series",
     exp.GroupConcat: "string_agg",
 }
@@ -62,9 +60,9 @@ SYNTAX = {
     *EXTENSIONS,
     *_nodes("""
         All And Anonymous AnonymousAggFunc Any Array Between Boolean Bracket CTE Case Cast Column Cube DataType
-        DataTypeParam Distinct EQ Escape Except Exists Fetch From GT GTE Group GroupingSets Having ILike Identifier If In
-        Intersect Interval Is JSONExtract JSONExtractScalar JSONPath JSONPathKey JSONPathRoot JSONPathSubscript Join LT
-        LTE Lateral Like Limit LimitOptions Literal NEQ Not Null NullSafeEQ NullSafeNEQ Offset Or Ordered Rollup Select
-        Slice Star Subquery Table TableAlias TableSample Tuple Union Unnest Values Var Where WindowSpec With
+        DataTypeParam Distinct EQ Escape Except Exists Fetch From GT GTE Group GroupingSets Having ILike Identifier If
+        In Intersect Interval Is JSONExtract JSONExtractScalar JSONPath JSONPathKey JSONPathRoot JSONPathSubscript Join
+        LT LTE Lateral Like Limit LimitOptions Literal NEQ Not Null NullSafeEQ NullSafeNEQ Offset Or Ordered Rollup
+        Select Slice Star Subquery Table TableAlias TableSample Tuple Union Unnest Values Var Where WindowSpec With
     """),
 }

@@ -114,7 +114,8 @@ def _keep_ties(fetch: exp.Expr) -> None:
         or not select.args.get("order")
         or select.args.get("distinct")
         or select.args.get("qualify")
-        or any(each.find(exp.Window, exp.Explode, exp.ExplodingGenerateSeries) for each in select.expressions)
+        or any(each.find(exp.Window, exp.ExplodingGenerateSeries) for each in select.expressions)
+        or any(function_name(node) == "unnest" for each in select.expressions for node in each.walk())
         or (select.is_star and any(key.this.is_int for key in select.args["order"].expressions))
     ):
         raise refused(

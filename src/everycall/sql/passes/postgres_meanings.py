@@ -132,13 +132,16 @@ class Meanings:
         elif isinstance(origin, exp.Query | exp.Values):
             columns = self.query(origin, visible)
         elif isinstance(origin, exp.Unnest):
-            columns = [("unnest", item_of(self.expression(each, visible))) for each in origin.expressions]
+            lists = [(each, self.expression(each, visible)) for each in origin.expressions]
+            columns = [("unnest", signatures.meaning("unnest", [each], [of])[0]) for each, of in lists]
         else:
             columns = [("generate_series", self.expression(origin, visible))]
-        if node.args.get("ordinality") or origin.args.get("offset") and isinstance(origin, exp.Unnest):
+        if node.args.get("ordinality") or (origin.args.get("offset") and isinstance(origin, exp.Unnest)):
             counter = origin.args.get("offset")
             columns = [*columns, (counter.name if isinstance(counter, exp.Expr) else "ordinality", "bigint")]
         columns = [(name, "text" if of == "literal" else of) for name, of in _renamed(columns, node)]
+        if len({name for name, _ in columns}) > len({name.lower() for name, _ in columns}):
+            raise refused("Two columns of a subquery have names that differ only in case", "Rename one.")
         visible.update({(table, name): of for name, of in columns for table in ("", node.alias or origin.alias)})
         return self._joined(columns, node, visible)
 
@@ -195,8 +198,7 @@ class Meanings:
                 types = set(map(self._type, node.iter_expressions()))
                 if "jsonb" in types and "value" not in types and not isinstance(node, exp.Is):
                     raise refused("JSON can be compared only with a value", "Compare its parts, taken with ->>.")
-                for operand in node.iter_expressions() if types & {"date", "timestamp", "timestamptz"} else ():
-                    casts.check_time(operand)
+                casts.check_literals(node.iter_expressions(), common(types))
                 return "boolean", None
             case exp.Distinct():
                 return self._type(node.expressions[0]) if node.expressions else None, None
@@ -211,6 +213,8 @@ class Meanings:
             raise refused("regexp_matches gives no rows here", "Test with ~, and extract with substring(x from 'y').")
         types = [self._type(each) for each in operands]
         of, template = signatures.meaning(name, operands, types)
+        if isinstance(node, exp.Binary) and of in ("int", "bigint"):
+            casts.check_literals(operands, common(types))
         # In these three, DuckDB's result would have the first operand's type.
         if name == "percentile_cont" and types[0] == "numeric":
             self._cast(operands[0], "double")

@@ -1,6 +1,7 @@
 """Casts, and the text that a value of each type is written as."""
 
 import re
+from collections.abc import Iterable
 
 from sqlglot import exp
 
@@ -30,9 +31,13 @@ _UNCLEAR_TIME = r"^ *\d\d?\d?[-/]|\d (?i:[a-fh-tv-z][a-z]+t|(utc|gmt)[-+].*)$"
 _CLEAR_TIME = "Write a time as in 2027-01-31 14:00+01, or with a region such as Europe/Paris"
 
 
-def check_time(node: exp.Expr) -> None:
-    if node.is_string and re.search(_UNCLEAR_TIME, node.name):
-        raise refused(f"The time {for_people(node)} is ambiguous", f"{_CLEAR_TIME}.")
+def check_literals(nodes: Iterable[exp.Expr], target: Type) -> None:
+    """Refuse quoted text that DuckDB would read as another `target` than PostgreSQL does."""
+    for node in (node for node in nodes if node.is_string):
+        if target in ("date", "timestamp", "timestamptz") and re.search(_UNCLEAR_TIME, node.name):
+            raise refused(f"The time {for_people(node)} is ambiguous", f"{_CLEAR_TIME}.")
+        if target in ("int", "bigint") and re.search("[.a-zA-Z]", node.name):
+            raise refused(f"{for_people(node)} is not a whole number", "Write a number without quotes.")
 
 
 def snapped(number: str) -> str:
@@ -82,7 +87,7 @@ def cast(node: exp.Cast, source: Type) -> Meaning:
         if target in ("date", "timestamp", "timestamptz") and source == "text":
             plain = unless(f"regexp_matches({{0}}, '{_UNCLEAR_TIME}')", _CLEAR_TIME, plain)
         elif target in ("date", "timestamp", "timestamptz"):
-            check_time(node.this)
+            check_literals([node.this], target)
         if target == "timestamp":
             # PostgreSQL ignores an offset here.
             return target, plain.replace("{0}", rf"regexp_replace({_TEXT}, {_ZONE}, '\1')")
@@ -96,8 +101,10 @@ def cast(node: exp.Cast, source: Type) -> Meaning:
 def as_text(node: exp.Expr, source: Type, operand: str) -> str:
     """`operand` stands for `node` in the template."""
     template = {"float": _FLOAT_TEXT, "interval": _INTERVAL_TEXT}.get(source or "", _TEXT)
-    if source == "inexact":
+    if source == "inexact" or (source == "numeric" and function_name(node.unnest()) in ("round", "trunc")):
         template = f"CAST(CAST({_TEXT} AS DECIMAL(38, {_places(node)})) AS TEXT)"
+    elif source == "numeric":
+        template = rf"regexp_replace({_TEXT}, '^(-?)\.', '\10.')"
     elif is_list(source) or source == "jsonb" or isinstance(node.unnest(), exp.Tuple):
         raise refused(f"{for_people(node)} cannot be made text", "Use array_to_string or to_json, or cast to json.")
     return template.replace("{0}", operand)

@@ -2,7 +2,7 @@
 
 import re
 from contextlib import suppress
-from itertools import combinations
+from itertools import combinations, pairwise
 
 from sqlglot import exp
 
@@ -10,6 +10,7 @@ from everycall.sql.postgres.types import Meaning, Type, constant, embedded, refu
 
 _SET = r"\[\^?\]?(?:\[:\w+:\]|\\.|[^]])*\]"
 _REPEAT = r"(?:[*+?]|\{\d+(?:,\d*)?\})\??"
+_is_repeat = re.compile(_REPEAT).fullmatch
 _TOKEN = re.compile(rf"{_SET}|\\u\w{{4}}|\\.|\(\?:|{_REPEAT}|.", re.DOTALL)
 _SPACE = r"\t-\r \x{1680}\x{2000}-\x{2006}\x{2008}-\x{200a}\x{2028}\x{2029}\x{205f}\x{3000}"
 # RE2's own classes hold only ASCII.
@@ -54,22 +55,28 @@ def _translated(token: str, by_line: bool) -> str:
 
 def _check_extent(tokens: list[str]) -> None:
     """PostgreSQL takes the longest match and RE2 the first, so what is matched must leave no such choice."""
-    lazy = {len(token) > 1 and token.endswith("?") for token in tokens if re.fullmatch(_REPEAT, token)}
+    lazy = {len(token) > 1 and token.endswith("?") for token in tokens if _is_repeat(token)}
     groups: list[list[list[str]]] = [[[]]]
     choices = [groups[0]]
-    for token in tokens:
+    starts: list[int] = []
+    for index, token in enumerate(tokens):
         if token == "|":
             groups[-1].append([])
         elif token == ")" and len(groups) > 1:
-            groups.pop()
+            branches = groups.pop()
+            before = [each for each in tokens[: starts.pop()] if each not in ("(", "(?:", ")")][-2:]
+            # A repeated group after a repeat: the first could take what the group would start with.
+            if len(before) == 2 and _is_repeat(before[1]) and any(map(_is_repeat, tokens[index + 1 : index + 2])):
+                choices += [[before[:1], branch] for branch in branches]
         else:
             groups[-1][-1].append(token)
             if token in ("(", "(?:"):
                 groups.append([[]])
                 choices.append(groups[-1])
+                starts.append(index)
     if len(lazy) > 1 or not all(_diverge(*pair) for branches in choices for pair in combinations(branches, 2)):
         raise refused(
-            "The regular expression mixes greedy and lazy repeats, or has alternatives that can start alike",
+            "The regular expression mixes greedy and lazy repeats, or has optional parts that can start alike",
             f"Match them one at a time. {_REMEDY}",
         )
 
@@ -99,7 +106,7 @@ def _pattern(node: exp.Expr, flags: str, extent: bool) -> tuple[str, bool]:
     if inline := re.match(r"\(\?([a-z]+)\)", text):
         text, flags = text[inline.end() :], flags + inline[1]
     tokens = _TOKEN.findall(text)
-    if flags.strip("cimns") or ("(", "?") in zip(tokens, tokens[1:], strict=False):
+    if flags.strip("cimns") or ("(", "?") in pairwise(tokens):
         raise refused("The regular expression has a lookaround, or a flag other than c, g, i, m, n and s", _REMEDY)
     by_line = re.sub("[ci]", "", flags).endswith(("m", "n"))
     options = ("m" if by_line else "s") + "i" * re.sub("[mns]", "", flags).endswith("i")
@@ -131,16 +138,23 @@ def substring(operands: list[exp.Expr], _: list[Type]) -> Meaning:
     return "text", f"regexp_extract_all({{0}}, {pattern}, {int(grouped)})[1]"
 
 
-def split(operands: list[exp.Expr], _: list[Type]) -> Meaning:
+def _check_never_empty(pattern: exp.Expr) -> None:
+    """The two databases go on differently after an empty match."""
     with suppress(re.error):
-        if operands[1].is_string and operands[1].name and re.fullmatch(re.sub(_SET, "x", operands[1].name), ""):
-            raise refused("A separator that can be empty is not supported", "Write + in place of *.")
+        if pattern.name.strip("^$") and re.fullmatch(re.sub(_SET, "x", pattern.name), ""):
+            raise refused("The regular expression can match empty text again and again", "Write + in place of *.")
+
+
+def split(operands: list[exp.Expr], _: list[Type]) -> Meaning:
+    _check_never_empty(operands[1])
     return "text[]", f"regexp_split_to_array({{0}}, {_pattern(operands[1], _flags(operands[2:]), True)[0]})"
 
 
 def replace(operands: list[exp.Expr], _: list[Type]) -> Meaning:
     flags = _flags(operands[3:])
     pattern = _pattern(operands[1], flags.replace("g", ""), True)[0]
+    if "g" in flags and operands[2] != exp.Literal.string(""):
+        _check_never_empty(operands[1])
     # `\&` is the whole match, and any other backslash but that of a group stands for itself.
     replacement = r"""array_to_string(list_transform(string_split({2}, '\\'), lambda piece:
         replace(regexp_replace(piece, '\\([^1-9&]|$)', '\\\\\1', 'g'), '\&', '\0')), '\\')"""

@@ -7,7 +7,7 @@ from functools import partial
 from sqlglot import exp
 
 from everycall.sql.postgres import regexes, texts, times
-from everycall.sql.postgres.casts import snapped
+from everycall.sql.postgres.casts import as_text, snapped
 from everycall.sql.postgres.types import Meaning, Type, common, is_list, item_of, list_of, promotes, refused, unless
 
 type Rule = Callable[[list[exp.Expr], list[Type]], Meaning]
@@ -36,6 +36,12 @@ def _in_seconds(_: list[exp.Expr], types: list[Type]) -> Meaning:
     if types[0] != "interval":
         return None, None
     raise refused("sum and percentile_cont do not take intervals", "Give them seconds: extract(epoch from x).")
+
+
+def _unnest(_: list[exp.Expr], types: list[Type]) -> Meaning:
+    if is_list(item := item_of(types[0])):
+        raise refused("unnest takes a flat list", "Use flatten first, or subscript it with generate_series.")
+    return item, None
 
 
 def _domain(name: str, outside: str) -> list[Row]:
@@ -152,7 +158,8 @@ POSTGRES: list[Row] = [
         "split_part",
         "text text bigint",
         "text",
-        """CASE WHEN {0} IS NULL OR {1} IS NULL OR {2} IS NULL THEN NULL WHEN {2} = 0 THEN error('split_part counts from 1')
+        """CASE WHEN {0} IS NULL OR {1} IS NULL OR {2} IS NULL THEN NULL
+            WHEN {2} = 0 THEN error('split_part counts from 1')
             WHEN {1} = '' THEN if(abs({2}) = 1, {0}, '') ELSE split_part({0}, {1}, {2}) END""",
     ),
     ("strpos", "text text", "int"),
@@ -201,7 +208,8 @@ POSTGRES: list[Row] = [
     ("make_timestamptz", "bigint", "timestamptz"),
     ("make_timestamptz", _MOMENT, "timestamptz", "CAST(make_timestamp({0}, {1}, {2}, {3}, {4}, {5}) AS TIMESTAMPTZ)"),
     # Lists and JSON
-    ("array_length", "list bigint?", "int", "nullif(len({0}), 0)"),
+    ("array_length", "list", "int", "nullif(len({0}), 0)"),
+    ("array_length", "list bigint", "int", unless("{1} <> 1", "A list has one dimension", "nullif(len({0}), 0)")),
     (
         "cardinality",
         "list",
@@ -220,12 +228,16 @@ POSTGRES: list[Row] = [
     ("@>", "list list", "boolean", "list_has_all({0}, {1}) AND ({0} IS NULL OR list_count({1}) = len({1}))"),
     ("<@", "list list", "boolean", "list_has_all({1}, {0}) AND ({1} IS NULL OR list_count({0}) = len({0}))"),
     ("&&", "list list", "boolean"),
-    ("unnest", "any", "item"),
+    ("unnest", "any", _unnest),
     ("generate_series", "bigint bigint bigint?", "same"),
     ("generate_series", "date date interval", "timestamptz"),
     ("generate_series", "timestamptz timestamptz interval", "first"),
     ("json_typeof jsonb_typeof", "value", "text"),
     ("json_array_length jsonb_array_length", "value", "int"),
+    ("to_json", "text", "json"),
+    ("to_json", "date", "json"),
+    ("to_json", "timestamptz", "json", "to_json(replace(replace(CAST({0} AS TEXT), ' ', 'T'), '+00', '+00:00'))"),
+    ("to_json", "interval", lambda nodes, _: ("json", f"to_json({as_text(nodes[0], 'interval', '{0}')})")),
     ("to_json", "any", "json"),
     # Aggregates and window functions
     ("count", "any*", "bigint"),

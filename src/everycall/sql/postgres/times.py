@@ -16,12 +16,12 @@ _FRACTIONS = {
 # An abbreviation or an offset means another zone to DuckDB: `UTC+2` is west of Greenwich in PostgreSQL.
 _ZONE = r"(?i)utc|gmt|\w+/[-+\w/]+"
 # Each is what strftime calls it, or else SQL for it.
-NUMBERS = {
-    **{"YYYY": "%Y", "YY": "%y", "IYYY": "%G", "MM": "%m", "DDD": "%j", "DD": "%d", "IW": "%V", "ID": "%u"},
-    **{"HH24": "%H", "HH12": "%I", "HH": "%I", "MI": "%M", "SS": "%S", "MS": "%g", "US": "%f"},
-    **{"D": "dayofweek({0}) + 1", "Q": "quarter({0})", "W": "(day({0}) + 6) // 7"},
-    "WW": "lpad(CAST((dayofyear({0}) + 6) // 7 AS TEXT), 2, '0')",
-}
+NUMBERS = (
+    {"YYYY": "%Y", "YY": "%y", "IYYY": "%G", "MM": "%m", "DDD": "%j", "DD": "%d", "IW": "%V", "ID": "%u"}
+    | {"HH24": "%H", "HH12": "%I", "HH": "%I", "MI": "%M", "SS": "%S", "MS": "%g", "US": "%f"}
+    | {"D": "dayofweek({0}) + 1", "Q": "quarter({0})", "W": "(day({0}) + 6) // 7"}
+    | {"WW": "lpad(CAST((dayofyear({0}) + 6) // 7 AS TEXT), 2, '0')"}
+)
 NAMES = {"MONTH": "%B", "MON": "%b", "DAY": "%A", "DY": "%a", "AM": "%p", "PM": "%p"}
 _OTHER_PATTERNS = r"SSSS|IDDD|Y,YYY|YYY(?!Y)|IYY(?!Y)|FF\d|[AP]\.M\.|A\.D\.|B\.C\."
 _LAST_PATTERNS = "TZ[HM]?|OF|AD|BC|CC|RM|TM|TH|SP|FX|FM|[YIJ]"
@@ -86,7 +86,7 @@ def _pieces(node: exp.Expr) -> list[re.Match[str]]:
 
 
 def to_char(operands: list[exp.Expr], _: list[Type]) -> Meaning:
-    return "text", " || ".join(["if({0} IS NULL, NULL, '')", *map(_written, _pieces(operands[1]))])
+    return "text", " || ".join(["if(CAST({0} AS TIMESTAMP) IS NULL, NULL, '')", *map(_written, _pieces(operands[1]))])
 
 
 def _written(piece: re.Match[str]) -> str:
