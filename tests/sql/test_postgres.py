@@ -199,5 +199,5 @@ def test_whatever_is_allowed_has_a_case():
 def test_the_other_functions_have_no_meaning_in_postgresql(postgres):
     names = " ".join(signatures.OTHERS.values()).split()
     found = {name for (name,) in postgres.execute("SELECT proname FROM pg_proc WHERE proname = ANY(%s)", [names])}
-    # sha256 takes only bytea there, which we refuse. The others came after PostgreSQL 15.
-    assert found <= {"sha256", "any_value", "date_add"}
+    # These came after PostgreSQL 15.
+    assert found <= {"any_value", "date_add"}

@@ -34,7 +34,7 @@ class Engine:
         )
         self.connection.execute("SET TimeZone = 'UTC'")
         # In a notebook without ipywidgets the bar is off already, and DuckDB refuses to set it either way.
-        if self.connection.execute("SELECT current_setting('enable_progress_bar')").fetchall() == [(True,)]:
+        with contextlib.suppress(duckdb.Error):
             self.connection.execute("SET enable_progress_bar = false")
 
     def confine(self, directories: Iterable[str]) -> None:

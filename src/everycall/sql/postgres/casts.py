@@ -16,6 +16,7 @@ TYPES = {
     **{name: name.lower() for name in ("DATE", "TIME", "TIMESTAMP", "TIMESTAMPTZ", "INTERVAL")},
     "DECIMAL": "numeric",
     "INT128": "numeric",
+    "VARBINARY": "bytea",
 }
 _TEXT = "CAST({0} AS TEXT)"
 # A float goes over to an exponent one digit sooner in PostgreSQL.
@@ -84,6 +85,10 @@ def cast(node: exp.Cast, source: Type) -> Meaning:
         if target in ("int", "bigint"):
             complaint = "The text is not a whole number. Cast it to numeric first"
             return target, unless(f"regexp_matches({_TEXT}, '[.a-zA-Z]')", complaint, plain)
+        if target == "bytea":
+            return target, unless(
+                rf"contains({_TEXT}, '\')", "Bytes cannot be written with escapes", f"encode({_TEXT})"
+            )
         if target in ("date", "timestamp", "timestamptz") and source == "text":
             plain = unless(f"regexp_matches({{0}}, '{_UNCLEAR_TIME}')", _CLEAR_TIME, plain)
         elif target in ("date", "timestamp", "timestamptz"):
@@ -105,7 +110,7 @@ def as_text(node: exp.Expr, source: Type, operand: str) -> str:
         template = f"CAST(CAST({_TEXT} AS DECIMAL(38, {_places(node)})) AS TEXT)"
     elif source == "numeric":
         template = rf"regexp_replace({_TEXT}, '^(-?)\.', '\10.')"
-    elif is_list(source) or source == "jsonb" or isinstance(node.unnest(), exp.Tuple):
+    elif is_list(source) or source in ("jsonb", "bytea") or isinstance(node.unnest(), exp.Tuple):
         raise refused(f"{for_people(node)} cannot be made text", "Use array_to_string or to_json, or cast to json.")
     return template.replace("{0}", operand)
 

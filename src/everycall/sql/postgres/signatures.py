@@ -44,6 +44,12 @@ def _unnest(_: list[exp.Expr], types: list[Type]) -> Meaning:
     return item, None
 
 
+def _sha256(_: list[exp.Expr], types: list[Type]) -> Meaning:
+    if types[0] == "literal":
+        raise refused("sha256 of a constant is ambiguous", "Cast it: text gives hex digits, and bytea gives bytes.")
+    return ("bytea", "unhex(sha256({0}))") if types[0] == "bytea" else ("text", None)
+
+
 def _domain(name: str, outside: str) -> list[Row]:
     return _real(name, 1, unless(outside, f"{name} is undefined for a number. Filter it out", name + "({0})"))
 
@@ -179,6 +185,7 @@ POSTGRES: list[Row] = [
     ("overlay", "text text bigint bigint", "text", _overlay("{3}")),
     ("to_hex", "int", "text", "lower(to_hex(CAST({0} AS BIGINT) & 4294967295))"),
     ("to_hex", "bigint", "text", "lower(to_hex({0}))"),
+    ("sha256", "any", _sha256),
     ("gen_random_uuid", "", "uuid"),
     ("~ regexp_like regexp_matches", "text text text?", regexes.matches),
     ("~*", "text text", partial(regexes.matches, flags="i")),
@@ -281,7 +288,7 @@ OTHERS = {
     "text": "bar dayname format_bytes monthname printf regexp_escape strftime strip_accents typeof value_text",
     "text[]": "json_keys string_split",
     "": """date_add element_at epoch_ms hash histogram list_transform mad map_entries map_extract map_keys map_values
-        median quantile_cont quantile_disc range regexp_extract regexp_extract_all row sha256 strptime struct_pack
+        median quantile_cont quantile_disc range regexp_extract regexp_extract_all row strptime struct_pack
         time_bucket""",
 }
 SIGNATURES: dict[str, list[Row]] = defaultdict(list)

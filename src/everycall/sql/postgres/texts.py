@@ -71,6 +71,8 @@ def number_to_char(operands: list[exp.Expr], types: list[Type]) -> Meaning:
     trim, whole, decimals, suffix = found[1], found[2], found[3] or "", found[4]
     places, digits = len(decimals), len(whole.replace(",", ""))
     least = len(whole.lstrip("9,")) or int(not places)
+    if types[0] == "value":
+        raise refused("to_char does not take a value", "Cast it to numeric or to timestamptz.")
     scaled = f"abs({{0}}) * 1e{places}"
     # PostgreSQL prints a float's exact value, and rounds a numeric's halves up.
     number = "abs({0})" if types[0] == "float" else f"round({snapped(scaled)}) / 1e{places}"
