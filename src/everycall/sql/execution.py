@@ -15,7 +15,6 @@ from everycall.sql.passes import Prepared, prepare
 from everycall.sql.passes.output_names import distinct_names
 from everycall.sql.source import Source
 from everycall.sql.values import macros
-from everycall.sql.values.planner import Planner
 from everycall.sql.values.printing import with_values
 from everycall.sql.values.reader import Reader
 from everycall.sql.values.shapes import Kind, Shape
@@ -78,6 +77,8 @@ class Execution:
         reader = Reader(source, engine.check_wanted)
         staging = Staging(engine, reader, dry=self._request.explain)
         if prepared.has_values:
+            from everycall.sql.values.planner import Planner  # many queries can do without its import time
+
             prepared.tree.meta["printed"] = True
             shape = Planner(prepared.relations, staging).query(prepared.tree)
         else:

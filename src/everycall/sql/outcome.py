@@ -98,3 +98,7 @@ def summarize(outcome: Outcome) -> str:
     if error := outcome["error"]:
         parts.append(f"{error['message']} {error['remedy']}")
     return " ".join(parts)
+
+
+def refusal(what: str, remedy: str) -> QueryError:
+    return QueryError("unsupported", f"{what}.", remedy)

@@ -13,6 +13,9 @@ def expand_order_aliases(tree: exp.Expr) -> None:
             for output in select.expressions
             if isinstance(output, exp.Alias) and output.find(exp.AggFunc) and not output.find(exp.Window, exp.Select)
         }
+        # A column that the rows are grouped by is what PostgreSQL takes the name for.
+        for key in select.args["group"].find_all(exp.Column) if select.args.get("group") else ():
+            totals.pop(key.name, None)
         for column in list(order.find_all(exp.Column)):
             in_expression = column.parent not in order.expressions
             owner = column.find_ancestor(exp.AggFunc, exp.Filter, exp.WithinGroup, exp.Select)

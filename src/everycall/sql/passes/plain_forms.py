@@ -3,7 +3,7 @@
 from sqlglot import exp
 
 from everycall.sql.dialect import call, function_name
-from everycall.sql.postgres.types import refused
+from everycall.sql.outcome import refusal
 
 STRICT: dict[type[exp.Expr], type[exp.Expr]] = {exp.LT: exp.LT, exp.LTE: exp.LT, exp.GT: exp.GT, exp.GTE: exp.GT}
 
@@ -73,7 +73,7 @@ def _by_field(test: exp.Expr) -> exp.Expr | None:
     if type(test) not in (exp.EQ, exp.NEQ, *STRICT) or not isinstance(other := test.expression, exp.Tuple):
         return None
     if len(row.expressions) != len(other.expressions) or not row.expressions:
-        raise refused("The rows that are compared differ in length", "Give both the same fields.")
+        raise refusal("The rows that are compared differ in length", "Give both the same fields.")
     *pairs, (left, right) = zip(map(exp.paren, row.expressions), map(exp.paren, other.expressions), strict=True)
     result: exp.Expr = type(test)(this=left, expression=right)
     for left, right in reversed(pairs):
@@ -95,7 +95,7 @@ def _spell_out_like(like: exp.Expr) -> None:
     if isinstance(pattern, exp.Any | exp.All):
         patterns = pattern.this.unnest()
         if not isinstance(patterns, exp.Array) or not patterns.expressions:
-            raise refused("LIKE ANY and LIKE ALL need their patterns listed", "Write ARRAY['a%', 'b%'], or use EXISTS.")
+            raise refusal("LIKE ANY and LIKE ALL need their patterns listed", "Write ARRAY['a%', 'b%'], or use EXISTS.")
         tests = [type(like)(**{**like.copy().args, "expression": each}) for each in patterns.expressions]
         like.replace(exp.paren((exp.or_ if isinstance(pattern, exp.Any) else exp.and_)(*tests, copy=False), copy=False))
         for test in tests:
@@ -118,7 +118,7 @@ def _keep_ties(fetch: exp.Expr) -> None:
         or any(function_name(node) == "unnest" for each in select.expressions for node in each.walk())
         or (select.is_star and any(key.this.is_int for key in select.args["order"].expressions))
     ):
-        raise refused(
+        raise refusal(
             "WITH TIES needs an ORDER BY, on a SELECT with no DISTINCT, window, unnest or UNION of its own",
             "Put the rest in a subquery, and order by its columns' names.",
         )

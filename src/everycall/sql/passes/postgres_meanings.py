@@ -11,6 +11,7 @@ from sqlglot import exp
 from everycall.catalog import Relation
 from everycall.sql import functions
 from everycall.sql.dialect import TEMPLATE, call, for_people, function_name, operands_of
+from everycall.sql.outcome import refusal
 from everycall.sql.postgres import casts, signatures
 from everycall.sql.postgres.types import (
     Meaning,
@@ -21,7 +22,6 @@ from everycall.sql.postgres.types import (
     list_of,
     of_catalog,
     of_number,
-    refused,
 )
 
 type Columns = list[tuple[str, Type]]
@@ -80,7 +80,7 @@ class Meanings:
         """DuckDB gives each later row of a recursive CTE the first one's types, which would round a numeric."""
         for index in (index for index, (_, of) in enumerate(columns) if of == "numeric"):
             if not isinstance(anchor, exp.Select) or anchor.is_star:
-                raise refused("A recursive CTE starts from a numeric", "Cast it to bigint or to float.")
+                raise refusal("A recursive CTE starts from a numeric", "Cast it to bigint or to float.")
             output = anchor.expressions[index]
             if not isinstance(output, exp.Alias):
                 self._wrap(output, exp.Alias(alias=exp.to_identifier(output.name, quoted=True)), "this")
@@ -141,7 +141,7 @@ class Meanings:
             columns = [*columns, (counter.name if isinstance(counter, exp.Expr) else "ordinality", "bigint")]
         columns = [(name, "text" if of == "literal" else of) for name, of in _renamed(columns, node)]
         if len({name for name, _ in columns}) > len({name.lower() for name, _ in columns}):
-            raise refused("Two columns of a subquery have names that differ only in case", "Rename one.")
+            raise refusal("Two columns of a subquery have names that differ only in case", "Rename one.")
         visible.update({(table, name): of for name, of in columns for table in ("", node.alias or origin.alias)})
         return self._joined(columns, node, visible)
 
@@ -197,7 +197,7 @@ class Meanings:
             case exp.Predicate() | exp.Connector() | exp.Not() | exp.Boolean() | exp.Escape():
                 types = set(map(self._type, node.iter_expressions()))
                 if "jsonb" in types and "value" not in types and not isinstance(node, exp.Is):
-                    raise refused("JSON can be compared only with a value", "Compare its parts, taken with ->>.")
+                    raise refusal("JSON can be compared only with a value", "Compare its parts, taken with ->>.")
                 casts.check_literals(node.iter_expressions(), common(types))
                 return "boolean", None
             case exp.Distinct():
@@ -210,7 +210,7 @@ class Meanings:
             key = node.parent.expression.expressions[0].this
             operands = [key, *operands]
         if name == "regexp_matches" and not isinstance(node.parent, CONDITIONS):
-            raise refused("regexp_matches gives no rows here", "Test with ~, and extract with substring(x from 'y').")
+            raise refusal("regexp_matches gives no rows here", "Test with ~, and extract with substring(x from 'y').")
         types = [self._type(each) for each in operands]
         of, template = signatures.meaning(name, operands, types)
         if isinstance(node, exp.Binary) and of in ("int", "bigint"):
@@ -226,7 +226,7 @@ class Meanings:
         if name in RENAMED:
             node.set("this", RENAMED[name])
             if operands[1].find(exp.Neg):
-                raise refused("A percentile's fraction is negative", "Give one from 0 to 1.")
+                raise refusal("A percentile's fraction is negative", "Give one from 0 to 1.")
         elif name in NAN_IS_NULL:
             while isinstance(node.parent, exp.Filter | exp.Window) and node.arg_key == "this":
                 node = node.parent
@@ -241,7 +241,7 @@ class Meanings:
         bounds = list(index.iter_expressions()) if isinstance(index, exp.Slice) else [index]
         for bound in bounds:
             if bound.unnest().is_number and bound.unnest().to_py() < 0:
-                raise refused(
+                raise refusal(
                     f"{for_people(node)} does not count from the end of an ordinary list",
                     "Use list_extract(list, -1) or list_slice.",
                 )

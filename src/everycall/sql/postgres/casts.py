@@ -6,7 +6,8 @@ from collections.abc import Iterable
 from sqlglot import exp
 
 from everycall.sql.dialect import for_people, function_name
-from everycall.sql.postgres.types import Meaning, Type, is_list, list_of, refused, unless
+from everycall.sql.outcome import refusal
+from everycall.sql.postgres.types import Meaning, Type, is_list, list_of, unless
 
 TYPES = {
     **dict.fromkeys(("SMALLINT", "INT"), "int"),
@@ -36,9 +37,9 @@ def check_literals(nodes: Iterable[exp.Expr], target: Type) -> None:
     """Refuse quoted text that DuckDB would read as another `target` than PostgreSQL does."""
     for node in (node for node in nodes if node.is_string):
         if target in ("date", "timestamp", "timestamptz") and re.search(_UNCLEAR_TIME, node.name):
-            raise refused(f"The time {for_people(node)} is ambiguous", f"{_CLEAR_TIME}.")
+            raise refusal(f"The time {for_people(node)} is ambiguous", f"{_CLEAR_TIME}.")
         if target in ("int", "bigint") and re.search("[.a-zA-Z]", node.name):
-            raise refused(f"{for_people(node)} is not a whole number", "Write a number without quotes.")
+            raise refusal(f"{for_people(node)} is not a whole number", "Write a number without quotes.")
 
 
 def snapped(number: str) -> str:
@@ -57,7 +58,7 @@ def target_of(to: exp.Expr) -> Type:
             return "inexact[]"
         return list_of(item)
     if name not in TYPES or (to.expressions and name not in ("VARCHAR", "DECIMAL")):
-        raise refused(
+        raise refusal(
             f"The type {for_people(to)} is not supported",
             "Cast to text, bigint, numeric, float, boolean, date, timestamptz or interval, with no size.",
         )
@@ -99,7 +100,7 @@ def cast(node: exp.Cast, source: Type) -> Meaning:
         if source == "text":
             return target, plain
         if is_list(target) and node.this.name.startswith("{"):
-            raise refused("An array cannot be written as text", "Write it as ARRAY['a', 'b'].")
+            raise refusal("An array cannot be written as text", "Write it as ARRAY['a', 'b'].")
     return target, None
 
 
@@ -111,7 +112,7 @@ def as_text(node: exp.Expr, source: Type, operand: str) -> str:
     elif source == "numeric":
         template = rf"regexp_replace({_TEXT}, '^(-?)\.', '\10.')"
     elif is_list(source) or source in ("jsonb", "bytea") or isinstance(node.unnest(), exp.Tuple):
-        raise refused(f"{for_people(node)} cannot be made text", "Use array_to_string or to_json, or cast to json.")
+        raise refusal(f"{for_people(node)} cannot be made text", "Use array_to_string or to_json, or cast to json.")
     return template.replace("{0}", operand)
 
 
@@ -121,7 +122,7 @@ def _places(node: exp.Expr) -> int:
         places = [*node.expressions, exp.Literal.number(0)][1].unnest()
         if places.is_int:
             return max(int(places.to_py()), 0)
-    raise refused(
+    raise refusal(
         f"It is unclear how many decimal places {for_people(node)} has as text",
         "Round it there, as in round(x, 2), or cast it to float.",
     )

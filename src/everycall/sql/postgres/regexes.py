@@ -6,7 +6,8 @@ from itertools import combinations, pairwise
 
 from sqlglot import exp
 
-from everycall.sql.postgres.types import Meaning, Type, constant, embedded, refused, unless
+from everycall.sql.outcome import refusal
+from everycall.sql.postgres.types import Meaning, Type, constant, embedded, unless
 
 _SET = r"\[\^?\]?(?:\[:\w+:\]|\\.|[^]])*\]"
 _REPEAT = r"(?:[*+?]|\{\d+(?:,\d*)?\})\??"
@@ -35,7 +36,7 @@ def _escape(token: str) -> str:
         return rf"\x{{{token[2:]}}}"
     if re.fullmatch(r"\\[^\w]|\\[_afnrtvAD]", token):
         return token
-    raise refused(f"{token} is not supported in a regular expression", rf"For a word's edge, write (^|\W). {_REMEDY}")
+    raise refusal(f"{token} is not supported in a regular expression", rf"For a word's edge, write (^|\W). {_REMEDY}")
 
 
 def _translated(token: str, by_line: bool) -> str:
@@ -75,7 +76,7 @@ def _check_extent(tokens: list[str]) -> None:
                 choices.append(groups[-1])
                 starts.append(index)
     if len(lazy) > 1 or not all(_diverge(*pair) for branches in choices for pair in combinations(branches, 2)):
-        raise refused(
+        raise refusal(
             "The regular expression mixes greedy and lazy repeats, or has optional parts that can start alike",
             f"Match them one at a time. {_REMEDY}",
         )
@@ -107,16 +108,17 @@ def _pattern(node: exp.Expr, flags: str, extent: bool) -> tuple[str, bool]:
         text, flags = text[inline.end() :], flags + inline[1]
     tokens = _TOKEN.findall(text)
     if flags.strip("cimns") or ("(", "?") in pairwise(tokens):
-        raise refused("The regular expression has a lookaround, or a flag other than c, g, i, m, n and s", _REMEDY)
+        raise refusal("The regular expression has a lookaround, or a flag other than c, g, i, m, n and s", _REMEDY)
     by_line = re.sub("[ci]", "", flags).endswith(("m", "n"))
-    options = ("m" if by_line else "s") + "i" * re.sub("[mns]", "", flags).endswith("i")
+    # With no option, DuckDB turns a pattern that is plain text into a faster search.
+    options = ("m" if by_line else "s" * ("." in tokens or not tokens)) + "i" * re.sub("[mns]", "", flags).endswith("i")
     translated = "".join(_translated(token, by_line) for token in tokens)
     if extent:
         try:
             _check_extent(tokens)
         except re.error as error:
-            raise refused(f"The regular expression is malformed: {error.msg}", "Correct it.") from None
-    return embedded(f"(?{options}){translated}"), "(" in tokens
+            raise refusal(f"The regular expression is malformed: {error.msg}", "Correct it.") from None
+    return embedded(f"(?{options}){translated}" if options else translated), "(" in tokens
 
 
 def _flags(operands: list[exp.Expr]) -> str:
@@ -142,7 +144,7 @@ def _check_never_empty(pattern: exp.Expr) -> None:
     """The two databases go on differently after an empty match."""
     with suppress(re.error):
         if pattern.name.strip("^$") and re.fullmatch(re.sub(_SET, "x", pattern.name), ""):
-            raise refused("The regular expression can match empty text again and again", "Write + in place of *.")
+            raise refusal("The regular expression can match empty text again and again", "Write + in place of *.")
 
 
 def split(operands: list[exp.Expr], _: list[Type]) -> Meaning:

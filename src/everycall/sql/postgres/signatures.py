@@ -6,9 +6,10 @@ from functools import partial
 
 from sqlglot import exp
 
+from everycall.sql.outcome import refusal
 from everycall.sql.postgres import regexes, texts, times
 from everycall.sql.postgres.casts import as_text, snapped
-from everycall.sql.postgres.types import Meaning, Type, common, is_list, item_of, list_of, promotes, refused, unless
+from everycall.sql.postgres.types import Meaning, Type, common, is_list, item_of, list_of, promotes, unless
 
 type Rule = Callable[[list[exp.Expr], list[Type]], Meaning]
 type Row = tuple[str, str, str] | tuple[str, str, str, str] | tuple[str, str, Rule]
@@ -35,18 +36,18 @@ def _rounding(name: str) -> list[Row]:
 def _in_seconds(_: list[exp.Expr], types: list[Type]) -> Meaning:
     if types[0] != "interval":
         return None, None
-    raise refused("sum and percentile_cont do not take intervals", "Give them seconds: extract(epoch from x).")
+    raise refusal("sum and percentile_cont do not take intervals", "Give them seconds: extract(epoch from x).")
 
 
 def _unnest(_: list[exp.Expr], types: list[Type]) -> Meaning:
     if is_list(item := item_of(types[0])):
-        raise refused("unnest takes a flat list", "Use flatten first, or subscript it with generate_series.")
+        raise refusal("unnest takes a flat list", "Use flatten first, or subscript it with generate_series.")
     return item, None
 
 
 def _sha256(_: list[exp.Expr], types: list[Type]) -> Meaning:
     if types[0] == "literal":
-        raise refused("sha256 of a constant is ambiguous", "Cast it: text gives hex digits, and bytea gives bytes.")
+        raise refusal("sha256 of a constant is ambiguous", "Cast it: text gives hex digits, and bytea gives bytes.")
     return ("bytea", "unhex(sha256({0}))") if types[0] == "bytea" else ("text", None)
 
 
@@ -307,7 +308,7 @@ def meaning(name: str, operands: list[exp.Expr], types: list[Type]) -> Meaning:
     else:
         forms = " or ".join(f"({', '.join(row[1].split())})" for row in SIGNATURES[name])
         given_types = ", ".join(each or "any" for each in types)
-        raise refused(
+        raise refusal(
             f"{name} does not take ({given_types})".replace("inexact", "numeric").replace("literal", "text"),
             f"Cast its arguments: it takes {forms}.".replace("inexact", "numeric"),
         )

@@ -4,8 +4,9 @@ import re
 
 from sqlglot import exp
 
+from everycall.sql.outcome import refusal
 from everycall.sql.postgres.casts import as_text, snapped
-from everycall.sql.postgres.types import Meaning, Type, constant, embedded, is_list, item_of, refused
+from everycall.sql.postgres.types import Meaning, Type, constant, embedded, is_list, item_of
 
 _SPECIFIER = re.compile(r"%(?:([1-9]\d*)\$)?(-?)([1-9]\d{0,5})?([sL])|(%%|[^%]+)|%")
 _NUMBER = re.compile(r"(FM)?((?:[90]+,)*[90]+)(?:\.(0+|9+))?(%?)")
@@ -28,7 +29,7 @@ def pipes(operands: list[exp.Expr], types: list[Type]) -> Meaning:
     if None in types:
         return None, None
     if {"json", "jsonb"} & set(types) and "text" not in types:
-        raise refused("|| does not merge JSON", "Select the parts separately.")
+        raise refusal("|| does not merge JSON", "Select the parts separately.")
     if all(of in ("text", "literal", "value") for of in types):
         return "text", None
     return "text", f"{as_text(operands[0], types[0], '{0}')} || {as_text(operands[1], types[1], '{1}')}"
@@ -36,7 +37,7 @@ def pipes(operands: list[exp.Expr], types: list[Type]) -> Meaning:
 
 def array_to_string(operands: list[exp.Expr], types: list[Type]) -> Meaning:
     if is_list(item := item_of(types[0])):
-        raise refused("array_to_string takes a flat list", "Use flatten first.")
+        raise refusal("array_to_string takes a flat list", "Use flatten first.")
     shown = _shown(operands[0], item, "item")
     items = f"list_transform({{0}}, lambda item: {f'coalesce({shown}, {{2}})' if len(operands) > 2 else shown})"
     return "text", f"if({{0}} IS NULL OR {{1}} IS NULL, NULL, coalesce(array_to_string({items}, {{1}}), ''))"
@@ -52,7 +53,7 @@ def format_(operands: list[exp.Expr], types: list[Type]) -> Meaning:
             continue
         position = int(number) if number else position + 1
         if not kind or position >= len(operands):
-            raise refused("format takes %s, %L and %%, and an argument for each", "For numbers, use printf('%.2f', x).")
+            raise refusal("format takes %s, %L and %%, and an argument for each", "For numbers, use printf('%.2f', x).")
         piece = shown[position]
         if kind == "L":
             escaped = rf"replace(replace({piece}, '''', ''''''), '\', '\\')"
@@ -60,19 +61,19 @@ def format_(operands: list[exp.Expr], types: list[Type]) -> Meaning:
         padding = [f"repeat(' ', {width} - coalesce(length({piece}), 0))"] if width else []
         pieces += [piece, *padding] if left else [*padding, piece]
     if len(operands) > 1 and not position and "{" in text:
-        raise refused("format does not fill in braces", "Write %s for each argument.")
+        raise refusal("format does not fill in braces", "Write %s for each argument.")
     return "text", f"concat({', '.join(pieces)})"
 
 
 def number_to_char(operands: list[exp.Expr], types: list[Type]) -> Meaning:
     found = _NUMBER.fullmatch(constant(operands[1], "format"))
     if not found or not re.fullmatch(r"9*0*|0[09]*|9+(,999)*,(999|990)", found[2]):
-        raise refused("A number's format must be like 000, 999.99 or FM999,990.00", "For others, use printf.")
+        raise refusal("A number's format must be like 000, 999.99 or FM999,990.00", "For others, use printf.")
     trim, whole, decimals, suffix = found[1], found[2], found[3] or "", found[4]
     places, digits = len(decimals), len(whole.replace(",", ""))
     least = len(whole.lstrip("9,")) or int(not places)
     if types[0] == "value":
-        raise refused("to_char does not take a value", "Cast it to numeric or to timestamptz.")
+        raise refusal("to_char does not take a value", "Cast it to numeric or to timestamptz.")
     scaled = f"abs({{0}}) * 1e{places}"
     # PostgreSQL prints a float's exact value, and rounds a numeric's halves up.
     number = "abs({0})" if types[0] == "float" else f"round({snapped(scaled)}) / 1e{places}"

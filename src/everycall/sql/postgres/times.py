@@ -4,7 +4,8 @@ import re
 
 from sqlglot import exp
 
-from everycall.sql.postgres.types import Meaning, Type, constant, embedded, refused, unless
+from everycall.sql.outcome import refusal
+from everycall.sql.postgres.types import Meaning, Type, constant, embedded, unless
 
 _UNITS = ("microsecond", "millisecond", "second", "minute", "hour", "day", "week", "month", "quarter", "year", "decade")
 FIELDS = (*_UNITS, "century", "millennium", "dow", "isodow", "doy", "isoyear", "epoch")
@@ -31,13 +32,14 @@ _PIECE = (
     rf"(?s)(?P<other>(?i:{_OTHER_PATTERNS}))|(?P<trim>FM|fm)?(?P<pattern>{'|'.join(_KNOWN)})"
     rf'|(?P<last>{_LAST_PATTERNS}|{_LAST_PATTERNS.lower()}|\\)|"(?P<quoted>[^"\\]*)"|(?P<text>[^"])|"'
 )
+_PLAIN_CODES = {code for code in NUMBERS.values() if code[0] == "%"}
 _READABLE = set("YmdHIMSBbp")
 
 
 def _field(node: exp.Expr, known: tuple[str, ...]) -> str:
     field = constant(node, "field").lower().removesuffix("s")
     if field not in known:
-        raise refused(f"The field {field!r} is not supported here", f"Use one of {', '.join(known)}.")
+        raise refusal(f"The field {field!r} is not supported here", f"Use one of {', '.join(known)}.")
     return field
 
 
@@ -78,7 +80,7 @@ def _pieces(node: exp.Expr) -> list[re.Match[str]]:
     pieces = list(re.finditer(_PIECE, constant(node, "format")))
     for piece in pieces:
         if piece.lastgroup in ("other", "last", None):
-            raise refused(
+            raise refusal(
                 f"{piece[0]!r} is not supported in a time's format",
                 f"Use {', '.join([*NUMBERS, *NAMES])}, each perhaps after FM, and put other text in double quotes.",
             )
@@ -86,13 +88,22 @@ def _pieces(node: exp.Expr) -> list[re.Match[str]]:
 
 
 def to_char(operands: list[exp.Expr], _: list[Type]) -> Meaning:
-    return "text", " || ".join(["if(CAST({0} AS TIMESTAMP) IS NULL, NULL, '')", *map(_written, _pieces(operands[1]))])
+    pieces = _pieces(operands[1])
+    if all(not each["pattern"] or (not each["trim"] and _code(each) in _PLAIN_CODES) for each in pieces):
+        return "text", f"strftime(CAST({{0}} AS TIMESTAMP), {embedded(''.join(map(_code, pieces)))})"
+    return "text", " || ".join(["if(CAST({0} AS TIMESTAMP) IS NULL, NULL, '')", *map(_written, pieces)])
+
+
+def _code(piece: re.Match[str]) -> str:
+    if piece["pattern"]:
+        return (NUMBERS | NAMES)[piece["pattern"].upper()]
+    return (piece["text"] or piece["quoted"]).replace("%", "%%")
 
 
 def _written(piece: re.Match[str]) -> str:
     if not (pattern := piece["pattern"]):
         return embedded(piece["text"] or piece["quoted"])
-    code = (NUMBERS | NAMES)[pattern.upper()]
+    code = _code(piece)
     sql = f"strftime(CAST({{0}} AS TIMESTAMP), '{code}')" if code[0] == "%" else f"CAST({code} AS TEXT)"
     if pattern.upper() in NUMBERS:
         return f"CAST(CAST({sql} AS INT) AS TEXT)" if piece["trim"] and code not in ("%g", "%f") else sql
@@ -101,15 +112,10 @@ def _written(piece: re.Match[str]) -> str:
 
 
 def to_timestamp(operands: list[exp.Expr], _: list[Type], to: str = "timestamptz") -> Meaning:
-    codes = [
-        (NUMBERS | NAMES)[each["pattern"].upper()]
-        if each["pattern"]
-        else (each["text"] or each["quoted"]).replace("%", "%%")
-        for each in _pieces(operands[1])
-    ]
+    codes = list(map(_code, _pieces(operands[1])))
     read = {code[1] for code in codes if re.fullmatch("%[^%]", code)}
     if "Y" not in read or read - _READABLE or any("{0}" in code for code in codes):
-        raise refused(
+        raise refusal(
             "A format to read a time by needs YYYY, and can also have MM, Mon, Month, DD, HH24, HH12, AM, MI and SS",
             "For others, cast the text or use strptime.",
         )

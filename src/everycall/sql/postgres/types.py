@@ -9,7 +9,7 @@ from collections.abc import Iterable
 from sqlglot import exp
 
 from everycall.sql.dialect import for_people, text_literal
-from everycall.sql.outcome import QueryError
+from everycall.sql.outcome import refusal
 
 type Type = str | None
 type Meaning = tuple[Type, str | None]  # the result's type, and a template unless DuckDB means the same
@@ -72,9 +72,5 @@ def unless(condition: str, complaint: str, template: str) -> str:
 
 def constant(node: exp.Expr, what: str) -> str:
     if not node.unnest().is_string:
-        raise refused(f"The {what} {for_people(node)} is not a constant", "Write it in quotes, or as a parameter.")
+        raise refusal(f"The {what} {for_people(node)} is not a constant", "Write it in quotes, or as a parameter.")
     return node.unnest().name
-
-
-def refused(what: str, remedy: str) -> QueryError:
-    return QueryError("unsupported", f"{what}.", remedy)

@@ -6,7 +6,7 @@ from sqlglot import exp
 
 from everycall.sql import functions
 from everycall.sql.dialect import for_engine, function_name, raw
-from everycall.sql.outcome import QueryError
+from everycall.sql.outcome import QueryError, refusal
 from everycall.sql.values import aggregates, choices, comparisons, subqueries
 from everycall.sql.values.scope import Scope
 from everycall.sql.values.shapes import Kind, Shape, call_of
@@ -20,7 +20,6 @@ from everycall.sql.values.terms import (
     first_of,
     guarded,
     is_json_cast,
-    refusal,
     through,
 )
 

@@ -5,11 +5,12 @@ from typing import TYPE_CHECKING
 from sqlglot import exp
 
 from everycall.sql.dialect import conjuncts
+from everycall.sql.outcome import refusal
 from everycall.sql.values.expressions import Expressions
 from everycall.sql.values.scope import Condition, Table, conjunction
 from everycall.sql.values.shapes import free_columns, is_volatile
 from everycall.sql.values.subscripts import load_paths
-from everycall.sql.values.terms import first_of, refusal
+from everycall.sql.values.terms import first_of
 
 if TYPE_CHECKING:
     from everycall.sql.values.planner import Planner

@@ -6,6 +6,7 @@ from sqlglot import exp
 
 from everycall.catalog import Relation
 from everycall.sql.dialect import for_engine, quoted
+from everycall.sql.outcome import refusal
 from everycall.sql.passes.used_columns import value_names
 from everycall.sql.values import handles
 from everycall.sql.values.scope import Scope, Table
@@ -13,7 +14,6 @@ from everycall.sql.values.select import SelectPlan
 from everycall.sql.values.set_operations import combine
 from everycall.sql.values.shapes import Kind, Shape, free_columns, is_volatile, reduces
 from everycall.sql.values.staging import Staging
-from everycall.sql.values.terms import refusal
 
 
 class Planner:

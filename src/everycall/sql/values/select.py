@@ -6,6 +6,7 @@ from typing import TYPE_CHECKING
 from sqlglot import exp
 
 from everycall.sql.dialect import for_engine, quoted, raw, text_literal
+from everycall.sql.outcome import refusal
 from everycall.sql.passes.output_names import distinct_names
 from everycall.sql.values import handles, late_outputs
 from everycall.sql.values.aggregates import ordering
@@ -14,7 +15,7 @@ from everycall.sql.values.filters import Filters
 from everycall.sql.values.scope import Scope
 from everycall.sql.values.shapes import Kind, Shape, is_grouped, reduces
 from everycall.sql.values.subscripts import load_paths, paths_in
-from everycall.sql.values.terms import Value, first_of, group_keys, refusal
+from everycall.sql.values.terms import Value, first_of, group_keys
 
 if TYPE_CHECKING:
     from everycall.sql.values.planner import Planner

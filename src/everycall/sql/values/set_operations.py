@@ -5,9 +5,9 @@ from collections.abc import Callable
 from sqlglot import exp
 
 from everycall.sql.dialect import quoted
-from everycall.sql.outcome import QueryError
+from everycall.sql.outcome import QueryError, refusal
 from everycall.sql.values.shapes import Kind, Shape
-from everycall.sql.values.terms import Scalar, Value, as_value, first_of, marked, refusal
+from everycall.sql.values.terms import Scalar, Value, as_value, first_of, marked
 
 
 def combine(node: exp.SetOperation, plan: Callable[[exp.Expr, bool], Shape], load: bool) -> Shape:

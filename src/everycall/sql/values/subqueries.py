@@ -4,8 +4,9 @@ from typing import TYPE_CHECKING
 
 from sqlglot import exp
 
+from everycall.sql.outcome import refusal
 from everycall.sql.values.shapes import Kind, Shape
-from everycall.sql.values.terms import Scalar, Term, Value, as_value, first_of, guarded, marked, refusal
+from everycall.sql.values.terms import Scalar, Term, Value, as_value, first_of, guarded, marked
 
 if TYPE_CHECKING:
     from everycall.sql.values.expressions import Expressions

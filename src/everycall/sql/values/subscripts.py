@@ -7,12 +7,13 @@ from typing import NamedTuple
 from sqlglot import exp
 
 from everycall.sql.dialect import for_people, function_name, quoted
+from everycall.sql.outcome import refusal
 from everycall.sql.values.branches import reached_when
 from everycall.sql.values.paths import Step
 from everycall.sql.values.scope import Scope
 from everycall.sql.values.shapes import Kind, free_columns
 from everycall.sql.values.staging import Staging
-from everycall.sql.values.terms import Value, is_json_cast, refusal
+from everycall.sql.values.terms import Value, is_json_cast
 
 QUESTIONS: dict[str | None, Step] = {
     "value_text": ("text",),

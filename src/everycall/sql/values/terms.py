@@ -136,7 +136,3 @@ def group_keys(term: Term) -> list[str]:
 
 def sort_key(term: Term) -> Scalar:
     return through("value_order", term.whole()) if isinstance(term, Value) else term
-
-
-def refusal(what: str, remedy: str) -> QueryError:
-    return QueryError("unsupported", f"{what}.", remedy)
