@@ -94,7 +94,7 @@ class ProjectCode:
         given = str(module_file) if is_module and not os.path.isabs(filename) else filename
         given = os.path.normpath(os.path.join(self.working_directory, given))
         real = os.path.realpath(given)
-        if self.bundle and is_module and real.startswith(os.path.realpath(self.bundle) + os.sep):
+        if self.bundle and not os.path.isabs(filename):
             return self._bundled_source(filename, real, _module_name(real, module_globals))
         if real.startswith(OWN_FOLDER + os.sep) or not (is_module or os.path.isfile(real)):
             return None
