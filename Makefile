@@ -35,6 +35,6 @@ $(VENV)/group-%: pyproject.toml
 
 # A library left by a module that has moved, or is no longer compiled, would still be imported.
 $(VENV)/compiled: setup.py $(COMPILED) $(shell find src -type d ! -name __pycache__)
-	@for library in $$(find src -name '*.so'); do grep -qs '^# cython:' "$${library%%.*}.py" || rm "$$library"; done
+	@for library in $$(find src -name '*.so' ! -name '_cython.*'); do grep -qs '^# cython:' "$${library%%.*}.py" || rm "$$library"; done
 	@$(VENV)/bin/python setup.py --quiet build_ext --inplace >/dev/null
 	@touch $@

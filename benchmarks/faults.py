@@ -22,7 +22,7 @@ import made_up
 
 from everycall.evidence import tombstones
 from everycall.evidence.facts import Context, Run
-from everycall.recorder import spool
+from everycall.spool import spool
 from everycall.store import erasure, maintenance, merging, snapshot, upkeep
 from everycall.store.verification import verify
 

@@ -27,9 +27,9 @@ from synthetic_store import Batch, dictionary, generate
 import everycall
 from everycall import settings
 from everycall.hosted.tables import files
-from everycall.recorder.spool import Spool
-from everycall.upload.client import Client, ServerError
-from everycall.upload.shipping import Shipper
+from everycall.spool.spool import Spool
+from everycall.spool.upload.client import Client, ServerError
+from everycall.spool.upload.shipping import Shipper
 
 sys.path.insert(0, str(Path(__file__).parents[1] / "tests"))
 from deployment import Deployment, until

@@ -24,9 +24,9 @@ from synthetic_store import generate
 
 import everycall
 from everycall import settings
+from everycall.content.encode.encoder import Encoder
 from everycall.evidence import facts
-from everycall.recorder.encoder import Encoder
-from everycall.recorder.spool import Spool
+from everycall.spool.spool import Spool
 from everycall.sql import Session
 from everycall.web import create_app
 

@@ -17,8 +17,8 @@ from collections.abc import Iterator
 from pathlib import Path
 
 from everycall import settings
+from everycall.content.encode.encoder import Encoder
 from everycall.evidence import values
-from everycall.recorder.encoder import Encoder
 
 sys.path.append(str(Path(__file__).parent.parent / "tests"))
 from planted_secrets import planted

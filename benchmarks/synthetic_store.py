@@ -15,7 +15,7 @@ from collections import defaultdict
 from everycall import settings
 from everycall.evidence import facts
 from everycall.evidence.histogram import BUCKET_BITS
-from everycall.recorder.spool import Spool
+from everycall.spool.spool import Spool
 from everycall.store.upkeep import upkeep
 
 DAYS = 30

@@ -9,9 +9,9 @@ from collections.abc import Callable, Sequence
 from typing import Any
 
 from everycall import settings
+from everycall.content.capture.capturer import Capturer
+from everycall.content.encode.encoder import Encoder
 from everycall.evidence import values
-from everycall.recorder.capture import Capturer
-from everycall.recorder.encoder import Encoder
 
 ROUNDS = 7
 

@@ -13,7 +13,7 @@ from pathlib import Path
 from re import _parser  # type: ignore[attr-defined]
 from typing import Any
 
-TABLE = Path(__file__).parent.parent / "src/everycall/recorder/redaction/gitleaks.py"
+TABLE = Path(__file__).parent.parent / "src/everycall/content/redact/gitleaks.py"
 # The filter has rules of its own for these, and `s.` starts too much code.
 LEFT_OUT = ("ey", "s.", "curl", "http", "hooks", "-", "_", "<", "kind", "data", '"', "'")
 NOT_VENDORS = {

@@ -9,8 +9,8 @@ import zstandard
 
 from everycall.evidence import columns, frames, limits, values
 from everycall.evidence.facts import Call, Context, Feedback, Run
-from everycall.recorder.spool import Spool
 from everycall.settings import load
+from everycall.spool.spool import Spool
 from everycall.store import maintenance, snapshot, tidying
 
 DAY = 86_400 * 10**9

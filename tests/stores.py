@@ -10,7 +10,7 @@ import msgspec
 
 import everycall
 from everycall.evidence import facts
-from everycall.recorder.spool import Spool
+from everycall.spool.spool import Spool
 
 SESSION = "a" * 16
 SECOND = 10**9

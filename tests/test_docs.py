@@ -3,6 +3,7 @@
 import re
 import shlex
 import sys
+import tomllib
 from pathlib import Path
 
 import pytest
@@ -85,3 +86,11 @@ def test_the_command_line_page_has_every_command_and_flag():
     page = (ROOT / "docs" / "cli.md").read_text()
     assert {f"## everycall {command}" for command in COMMANDS} <= names(page)
     assert names(page) == names(reference.markdown()), "run: python -m everycall.cli.reference > docs/cli.md"
+
+
+def test_mypy_is_lenient_only_with_compiled_modules():
+    source = ROOT / "src"
+    compiled = [file for file in source.rglob("*.py") if file.read_text().startswith("# cython:")]
+    overrides = tomllib.loads((ROOT / "pyproject.toml").read_text())["tool"]["mypy"]["overrides"]
+    lenient = {module for override in overrides if "disable_error_code" in override for module in override["module"]}
+    assert lenient <= {".".join(file.relative_to(source).with_suffix("").parts) for file in compiled}

@@ -4,7 +4,7 @@
 import sys
 
 import cython
-from cython.cimports.everycall.recorder.monitor.interpreter import Arguments, callback
+from cython.cimports.everycall.recorder.platform.interpreter import Arguments, callback
 
 TOOL = 4
 

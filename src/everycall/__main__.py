@@ -9,7 +9,7 @@ def main() -> int:
     is_module = sys.argv[2:3] == ["-m"]
     program = sys.argv[2 + is_module :]
     if sys.argv[1:2] == ["run"] and program and not program[0].startswith("-"):
-        from everycall.bootstrap.launcher import launch
+        from everycall.launcher import launch
 
         try:
             launch(program, is_module)

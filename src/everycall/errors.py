@@ -1,6 +1,9 @@
-"""The errors that users are meant to read."""
+"""The errors and warnings that users are meant to read."""
 
+import os
 import sys
+
+warned: set[str] = set()
 
 
 class EverycallError(Exception):
@@ -24,3 +27,17 @@ class UploadBacklogError(EverycallError):
 def unsupported_python() -> str:
     version = f"{sys.version.split()[0]}{sys.abiflags}"
     return f"not recording: Python {version} is unsupported. Use CPython 3.12 to 3.15 with the GIL."
+
+
+def warn(topic: str, message: str) -> None:
+    """Say something on stderr, once for each topic. It bypasses `sys.stderr`, which is the program's."""
+    if topic not in warned and sys.__stderr__ is not None:
+        warned.add(topic)
+        try:
+            os.write(2, f"everycall: {message}\n".encode(errors="replace"))
+        except OSError:
+            return
+
+
+class FeedbackError(EverycallError, ValueError):
+    pass

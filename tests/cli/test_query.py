@@ -13,7 +13,7 @@ import pytest
 from project import EVERYCALL
 
 from everycall.evidence.facts import Call, Run
-from everycall.recorder.spool import Spool
+from everycall.spool.spool import Spool
 
 ENDLESS_ROWS = "SELECT * FROM generate_series(1, 1000000000000) AS n"
 

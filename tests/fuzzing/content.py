@@ -11,11 +11,11 @@ from provider_formats import render, server_sent
 
 import everycall
 from everycall import settings
+from everycall.content.encode.encoder import Encoder
 from everycall.evidence import values
 from everycall.formats.endpoints import recognise
 from everycall.formats.reading import read_reply, read_request
 from everycall.formats.tool_names import ToolNameScan
-from everycall.recorder.encoder import Encoder
 from fuzzing import mutations
 
 KEY = "sk-" + "Zq7x" * 9

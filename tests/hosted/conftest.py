@@ -9,8 +9,8 @@ from sqlalchemy import select
 import everycall
 from everycall.hosted import repairs
 from everycall.hosted.tables import files
-from everycall.upload.client import Client
-from everycall.upload.shipping import Shipper
+from everycall.spool.upload.client import Client
+from everycall.spool.upload.shipping import Shipper
 
 
 @pytest.fixture(scope="session")

@@ -10,8 +10,8 @@ from project import Project
 
 from everycall.evidence import frames
 from everycall.hosted import access
+from everycall.spool.upload.messages import Chunk, Upload
 from everycall.sql import QueryError
-from everycall.upload.messages import Chunk, Upload
 
 RUN = "a" * 16 + "1".rjust(16, "0")
 

@@ -22,8 +22,8 @@ from everycall.hosted import load, repairs, tables
 from everycall.hosted.projector import Projector, Superseded
 from everycall.hosted.services import Refused
 from everycall.hosted.tables import files
+from everycall.spool.upload.messages import Chunk, Upload
 from everycall.sql import QueryError
-from everycall.upload.messages import Chunk, Upload
 
 WORKER = """
     import sys, time

@@ -23,7 +23,7 @@ from everycall.hosted.projector import Projector
 from everycall.hosted.services import Services
 from everycall.hosted.tables import files
 from everycall.hosted.warehouse import Warehouse
-from everycall.upload.messages import Chunk, EraseRequest, Upload
+from everycall.spool.upload.messages import Chunk, EraseRequest, Upload
 
 # It does not compress, so it can be seen as it is in ClickHouse's files.
 TENANT = "Zq7xK2mVw9RtY4pLn8Bc"

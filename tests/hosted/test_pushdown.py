@@ -11,10 +11,10 @@ from deployment import typed
 from everycall.evidence.facts import Context, Function, Path, Revision, Run, Usage
 from everycall.evidence.histogram import BUCKET_BITS
 from everycall.hosted import pushdown
+from everycall.spool.upload.client import Client
+from everycall.spool.upload.shipping import Shipper
 from everycall.sql import Session
 from everycall.sql.passes import prepare
-from everycall.upload.client import Client
-from everycall.upload.shipping import Shipper
 
 SEED = 0
 START = 1_800_000_000 * 10**9

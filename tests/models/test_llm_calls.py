@@ -185,8 +185,8 @@ def test_requests_with_no_project_code_above_them_get_one_warning(project, provi
 def test_a_finished_attempt_can_be_recorded_after_the_fact(converse):
     app = converse("""
         import time
-        from everycall.integrations.http.observing import record_finished
-        from everycall.recorder.agents.origins import origin_here
+        from everycall.recorder.models.attempts import record_finished
+        from everycall.recorder.models.origins import origin_here
 
         def ask():
             request, began = json.dumps(ASK).encode(), time.time_ns() - 10**9

@@ -3,8 +3,8 @@
 import pytest
 
 import everycall
+from everycall.content.labels import pseudonym
 from everycall.evidence.facts import Run
-from everycall.recorder.agents.labels import pseudonym
 from everycall.store import snapshot
 
 KEY = "sk-proj-" + "a1B2" * 12
@@ -67,7 +67,7 @@ def test_tags_are_filtered_but_still_group(record, redact, note):
 def test_agent_and_prompt_version_hold_below_the_tagging_call(converse):
     app = converse("""
         import sys, httpx2
-        from everycall.recorder.agents import naming
+        from everycall.recorder import hooks
         client = httpx2.AsyncClient(verify=False)
 
         async def ask(model):
@@ -79,9 +79,9 @@ def test_agent_and_prompt_version_hold_below_the_tagging_call(converse):
             return asyncio.create_task(ask("outlives"))
 
         async def framework():
-            naming.enter_agent(sys._getframe(), "node")
+            hooks.enter_agent(sys._getframe(), "node")
             await asyncio.gather(ask("in node"))
-            naming.leave_agent(sys._getframe())
+            hooks.leave_agent(sys._getframe())
 
         async def main():
             await ask("before")

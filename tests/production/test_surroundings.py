@@ -8,8 +8,8 @@ from pathlib import Path
 
 import pytest
 
-from everycall.recorder import faults
-from everycall.recorder.spooling import docker
+from everycall import errors
+from everycall.spool import docker
 
 NOBODY, THIRD = 65534, 4321
 JOBS = "SELECT count(*) FROM runs WHERE kind = 'entrypoint'"
@@ -194,7 +194,7 @@ def test_a_dockerfile_that_would_copy_the_store_is_named_once(project):
     ],
 )
 def test_which_dockerfiles_would_copy_the_store(project, monkeypatch, capfd, instruction, ignored, warns):
-    monkeypatch.setattr(faults, "warned", set())
+    monkeypatch.setattr(errors, "warned", set())
     project.write(instruction, "prod.Dockerfile")
     project.write(ignored, ".dockerignore")
     project.store.mkdir()

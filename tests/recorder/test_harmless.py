@@ -229,9 +229,9 @@ def test_a_fault_in_the_recorder_is_one_warning_and_an_evidence_issue(project):
     project.faults_expected = True
     done = project.record("""
         import everycall
-        from everycall.recorder.retention import captured
+        from everycall.recorder.core.state import current_session
 
-        captured.use("not a capturer", None)
+        current_session().capturer = "not a capturer"
 
         @everycall.entrypoint
         def job(n): return n

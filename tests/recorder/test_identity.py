@@ -14,8 +14,8 @@ from services import need
 from everycall import settings
 from everycall.recorder.identity import files, revision
 from everycall.recorder.identity.definitions import Definitions
-from everycall.recorder.identity.git import current_commit
 from everycall.recorder.identity.project_code import ProjectCode, Source
+from everycall.recorder.identity.revision import current_commit
 
 
 @pytest.fixture(autouse=True)
@@ -112,7 +112,7 @@ def test_files_are_read_whole_across_batches():
     del contents[f"é{sizes[-1]}"]
     for _ in range(30):
         names = generator.choices([*contents, f"é{sizes[-1]}", "absent", "."], k=generator.randrange(8))
-        assert [content for content, _ in files.read(names)] == [contents.get(name) for name in names]
+        assert [content for content, _ in files.read_files(names)] == [contents.get(name) for name in names]
 
 
 def test_the_commit_is_the_one_that_git_reports():

@@ -148,7 +148,7 @@ def test_the_programs_tracers_do_not_see_the_writer(record):
 def test_an_exception_sent_to_a_thread_inside_a_hook_arrives_in_that_thread(record, error, start):
     run = record(f"""
         import ctypes, threading
-        from everycall.recorder.monitor.watch import watch
+        from everycall.recorder.hooks import watch
 
         class Limit(Exception):
             def __init__(self):
@@ -203,7 +203,7 @@ def test_another_user_of_code_extras_keeps_its_data_and_is_not_called_at_exit(pr
 
 
 @pytest.mark.parametrize(
-    "step", ["sweeps.sweep", "collect.collect", "Dictionary.add", "Spool.append", "Spool.tick", "clock.refine"]
+    "step", ["callbacks.sweep", "collect.collect", "Dictionary.add", "Spool.append", "Spool.tick", "clock.refine"]
 )
 def test_a_fault_in_the_writer_is_an_evidence_issue_and_not_its_end(project, step):
     project.faults_expected = True
@@ -211,8 +211,8 @@ def test_a_fault_in_the_writer_is_an_evidence_issue_and_not_its_end(project, ste
         JOB
         + f"""
         from unittest import mock
-        from everycall.recorder.writing.flusher import Dictionary, Spool, collect, sweeps
-        from everycall.recorder.writing.writer import clock
+        from everycall.recorder.writer.flusher import Dictionary, Spool, callbacks, collect
+        from everycall.recorder.writer.thread import clock
 
         jobs(2)
         with mock.patch.object({step.replace(".", ", '")}', side_effect=SystemExit):
@@ -224,3 +224,15 @@ def test_a_fault_in_the_writer_is_an_evidence_issue_and_not_its_end(project, ste
     assert project.sql("SELECT reason FROM evidence_issues WHERE kind = 'internal_fault'") == [("SystemExit",)]
     dropped = project.sql("SELECT 1 FROM evidence_issues WHERE reason = 'records_dropped'")
     assert project.sql(JOBS) == [(2 if dropped else 4,)]
+
+
+def test_several_watches_on_one_function_all_run_though_one_fails(project):
+    project.faults_expected = True
+    done = project.record("""
+        from everycall.recorder.hooks import argument, watch
+
+        watch("/colorsys.py", "rgb_to_hls", started=divmod, returned=lambda _, result: print(result))
+        watch("/colorsys.py", "rgb_to_hls", started=lambda frame, _: print(argument(frame, "g")))
+        __import__("colorsys").rgb_to_hls(1, 1, 1)
+    """)
+    assert done.stdout == "1\n(0.0, 1.0, 0.0)\n"

@@ -27,7 +27,7 @@ def fill(store):
     dead.job("d", "four", "running")
     dead.job("e", "five")
     dead.job("f", "six")
-    dead.spool.forsake()
+    dead.spool.abandon()
 
 
 def everything(store):
@@ -76,7 +76,7 @@ def test_a_damaged_journal_frame_spares_later_ones_and_stays_on_record(store):
     writer = Writer(store)
     for name in "abc":
         writer.job(name, name * 50)
-    writer.spool.forsake()
+    writer.spool.abandon()
     [journal] = store.glob("live/*.journal")
     journal.write_bytes(journal.read_bytes().replace(b"b" * 50, b"x" * 50))
     assert stored_texts(store) == {"a": "a" * 50, "c": "c" * 50}
@@ -87,7 +87,7 @@ def test_a_damaged_journal_frame_spares_later_ones_and_stays_on_record(store):
 def test_zeros_after_a_power_cut_are_a_torn_tail(store):
     writer = Writer(store)
     writer.job("a")
-    writer.spool.forsake()
+    writer.spool.abandon()
     [journal] = store.glob("live/*.journal")
     journal.write_bytes(journal.read_bytes() + bytes(4096))
     assert len(stored(store, Run)) == 1
@@ -107,7 +107,7 @@ def test_a_journal_recorded_as_a_value_is_never_read_as_frames(store, tmp_path):
     journal.write_bytes(data)
     assert list(stored_texts(store)) == ["real"]
     for each in (other, writer):
-        each.spool.forsake()
+        each.spool.abandon()
 
 
 def test_a_flipped_byte_in_a_pack_costs_one_block(store):

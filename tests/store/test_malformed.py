@@ -70,7 +70,7 @@ def test_a_field_of_the_wrong_type_costs_its_own_row():
 def test_names_in_files_do_not_lead_out_of_the_store(store):
     writer = Writer(store)
     writer.spool.append({Function: [Function("../../out", 7, "app.job", "function", "project")]}, {}, [])
-    writer.spool.forsake()
+    writer.spool.abandon()
     made_up.gc(store)
     assert list(store.parent.iterdir()) == [store]
     (store / "ledger").write_bytes(documents.encode(ledger.Ledger(removing=["../../other.pack"])))

@@ -9,7 +9,7 @@ from msgspec.structs import astuple
 from everycall.evidence import layout, limits
 from everycall.evidence.facts import Alias, Call, Context, Feedback, Function, Issue, Path, Revision, Run
 from everycall.evidence.tape import Tape
-from everycall.recorder.spool import Spool
+from everycall.spool.spool import Spool
 from everycall.store import snapshot, upkeep
 
 MIB = 1 << 20
@@ -251,7 +251,7 @@ def test_a_crash_at_any_step_of_compaction_loses_and_repeats_nothing(tmp_path, m
             writer = Writer(store, name)
             writer.job(name, "shared")
             writer.job(f"open {name}", name, "running")
-            writer.spool.forsake() if name == "c" else writer.spool.close()
+            writer.spool.abandon() if name == "c" else writer.spool.close()
         expected = stored_texts(store)
         countdown = itertools.count(steps, -1)
         with monkeypatch.context() as patch:

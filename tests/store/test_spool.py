@@ -94,7 +94,7 @@ def test_a_process_is_live_while_it_holds_its_lock_whatever_its_children_do(stor
     wait, release = os.pipe()
     ready, announce = os.pipe()
     if (child := os.fork()) == 0:
-        writer.spool.forsake()
+        writer.spool.abandon()
         writer.spool.close()
         os.write(announce, b".")
         os.read(wait, 1)
@@ -102,7 +102,7 @@ def test_a_process_is_live_while_it_holds_its_lock_whatever_its_children_do(stor
     try:
         os.read(ready, 1)
         assert snapshot.take(store).live_sessions == {writer.session}
-        writer.spool.forsake()
+        writer.spool.abandon()
         assert snapshot.take(store).live_sessions == set()
     finally:
         os.write(release, b".")

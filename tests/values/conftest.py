@@ -1,9 +1,9 @@
 import pytest
 
 from everycall import settings
+from everycall.content.capture.capturer import Capturer
+from everycall.content.encode.encoder import Encoder
 from everycall.evidence import values
-from everycall.recorder.capture import Capturer
-from everycall.recorder.encoder import Encoder
 
 
 class Pipeline:

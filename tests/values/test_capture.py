@@ -18,8 +18,8 @@ import zoneinfo
 import msgspec
 import pytest
 
+from everycall.content.capture.capturer import NOT_CAPTURED
 from everycall.evidence import values
-from everycall.recorder.capture import NOT_CAPTURED
 
 TRUNCATED = {"$unavailable": "truncated"}
 RAN = []
@@ -303,8 +303,7 @@ def test_every_cut_is_marked(pipeline):
 
 
 def test_capture_imports_no_library(project):
-    program = (
-        "import sys, everycall.recorder.capture; print({'msgspec', 'pydantic', 'decimal', 're'} & set(sys.modules))"
-    )
-    baseline = project.call(sys.executable, "-c", program.replace(", everycall.recorder.capture", "")).stdout
+    loaded = "{'msgspec', 'pydantic', 'decimal', 're'} & set(sys.modules)"
+    program = f"import sys, everycall.content.capture.capturer; print({loaded})"
+    baseline = project.call(sys.executable, "-c", program.replace(", everycall.content.capture.capturer", "")).stdout
     assert project.call(sys.executable, "-c", program).stdout == baseline != ""

@@ -6,15 +6,17 @@ import gc
 import os
 import sys
 
-from everycall.errors import EverycallError, unsupported_python
+from everycall.errors import EverycallError, unsupported_python, warn
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
-    from collections.abc import Collection
+    from collections.abc import Collection, Mapping
     from types import TracebackType
 
-    from everycall.recorder.process.lineage import Parent
+    from everycall.recorder.core.lineage import Parent
     from everycall.recorder.recording import Block, Recording
+    from everycall.sql import Result, Session
+    from everycall.sql.session import Location
 
 LONGEST_FLUSH_SECONDS = 30
 
@@ -49,7 +51,7 @@ def start_launched(announce: bool) -> None:
         _start({}, None, wanted=announce)
     except EverycallError as error:
         started = True
-        os.write(2, f"everycall: not recording: {error}\n".encode(errors="replace"))
+        warn("start", f"not recording: {error}")
     if recording is not None:
         recording.announce = announce
 
@@ -64,7 +66,7 @@ def start_in_child(settings: dict[str, object], starter: str | None, parent: Par
 
 def _start(given: dict[str, object], starter: str | None, *, wanted: bool, inherited: bool = False) -> None:
     global started, recording
-    from everycall.bootstrap.shadowing import StandardModules
+    from everycall.api.shadowing import StandardModules
 
     started = True
     collecting = gc.isenabled()
@@ -75,7 +77,7 @@ def _start(given: dict[str, object], starter: str | None, *, wanted: bool, inher
 
             settings = Settings(given) if inherited else load(**given)
             if "t" in sys.abiflags:  # loading a compiled module would turn the GIL back on
-                os.write(2, f"everycall: {unsupported_python()}\n".encode())
+                warn("start", unsupported_python())
                 return
             from everycall.api import startup
 
@@ -161,3 +163,57 @@ def retrieved(
     """Say which chunks the calling function found, and retain its call."""
     if (current := active()) is not None:
         current.retrieved(ids, scores, corpus_version, embedding_version, tokens)
+
+
+def feedback(
+    run_id: str | None, rating: float, comment: str | None = None, name: str = "user", id: object = None
+) -> None:
+    """Rate a run from -1 to 1. Of several with one `id`, the first counts, so a repeated delivery is harmless.
+
+    It works whether or not this process records. A `run_id` of None, which `current_run_id()` gives while nothing
+    records, is ignored.
+    """
+    if run_id is None:
+        return
+    from everycall.settings import load
+    from everycall.spool.feedback import RUN_ID_LENGTH, Rating, run_id_or_start, store_rating
+
+    settings = load() if recording is None else recording.settings
+    # A whole id is taken as it is, since its run may not have reached this store yet.
+    if len(run_id := run_id_or_start(run_id)) < RUN_ID_LENGTH:
+        flush()
+        with _session(settings.store, "Finding a run by the start of its id") as session:
+            from everycall.sql.run_ids import find_run
+
+            run_id = find_run(session, run_id)
+    given = Rating(run_id, rating, comment, name, id)
+    if (current := active()) is None:
+        store_rating(given, settings)
+    else:
+        current.rate(given)
+
+
+def query(
+    sql: str,
+    params: Mapping[str, object] | None = None,
+    *,
+    source: Location = None,
+    max_rows: int | None = None,
+    max_wall: float | None = None,
+    internal: bool = False,
+) -> Result:
+    """Answer a query about this project's store, or about `source`: another folder, or a server's address."""
+    if source is None:
+        flush()  # a recorded program, such as a notebook, may ask about what it has just done
+    with _session(source, "everycall.query()") as session:
+        return session.query(sql, params, max_rows=max_rows, max_wall=max_wall, internal=internal)
+
+
+def _session(source: Location, work: str) -> Session:
+    """A recorded program loads the query engine only if it asks a question."""
+    from everycall.installs import require_full
+
+    require_full(work)
+    from everycall.sql import Session
+
+    return Session(source)

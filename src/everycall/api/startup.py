@@ -14,14 +14,15 @@ from everycall.settings import Settings
 from everycall.store.upkeep import upkeep
 
 IN_PROCESS = tuple(
-    f"everycall.{name}." for name in ("evidence", "formats", "upload", "recorder", "integrations", "store")
+    f"everycall.{name}."
+    for name in ("errors", "settings", "evidence", "formats", "content", "spool", "recorder", "integrations", "store")
 )
 
 
 def start(settings: Settings, starter: str | None, *, wanted: bool) -> recording.Recording | None:
     connect = None
     if settings.upload_url is not None:
-        from everycall.upload.shipping import shipper_factory
+        from everycall.spool.upload.shipping import shipper_factory
 
         connect = shipper_factory(settings)
     isolate([module for name, module in list(sys.modules.items()) if f"{name}.".startswith(IN_PROCESS)])

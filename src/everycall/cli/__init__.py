@@ -7,8 +7,9 @@ import signal
 import sys
 from types import ModuleType
 
-from everycall import __version__, installs
+from everycall import installs
 from everycall.errors import EverycallError
+from everycall.version import VERSION
 
 COMMANDS = {
     "run": "record a script, a module or a command",
@@ -69,7 +70,7 @@ def load(name: str) -> tuple[ModuleType, argparse.ArgumentParser]:
 
 def _without_command(word: str) -> int:
     if word == "--version":
-        print(f"everycall {__version__}")
+        print(f"everycall {VERSION}")
         return 0
     if word in ("", "help", "-h", "--help"):
         listing = "\n".join(f"  {name:12}{summary}" for name, summary in COMMANDS.items())

@@ -13,11 +13,12 @@ import sys
 from collections.abc import Iterable, Sequence
 from datetime import UTC, datetime
 
-from everycall import setting_types, settings
+from everycall import settings
 from everycall.cli import terminal
 from everycall.cli.options import needing
 from everycall.cli.serve import add_data
 from everycall.errors import EverycallError
+from everycall.settings import parsers
 from everycall.spelling import counted, moment
 
 SCOPES = ("ingest", "structure", "content", "admin")
@@ -43,7 +44,7 @@ def configure(parser: argparse.ArgumentParser) -> None:
     action("tokens", "list a project's tokens")
     action("revoke", "end a token and its sign-ins", "token_id")
     action("log", "list who read content, exported or erased").add_argument(
-        "--last", type=setting_types.count, default=100, metavar="N", help="(default: %(default)s)"
+        "--last", type=parsers.count, default=100, metavar="N", help="(default: %(default)s)"
     )
     action("replay", "project a project's dead letters again").add_argument(
         "--discard", action="store_true", help="delete them instead, so that answers are no longer incomplete"
@@ -110,7 +111,7 @@ def _describe_age(nanoseconds: int | None) -> str:
 
 def _age(text: str) -> float | None:
     try:
-        return setting_types.age(text)
+        return parsers.age(text)
     except ValueError as expected:
         raise argparse.ArgumentTypeError(f"give {expected}") from None
 

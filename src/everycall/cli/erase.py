@@ -21,11 +21,11 @@ import msgspec
 from everycall.cli.options import add_source, opened_store
 from everycall.evidence import outbox, tombstones
 from everycall.spelling import counted, moment
-from everycall.sql import query
+from everycall.spool.upload.messages import EraseRequest, ErasureStatus
+from everycall.sql import Session
 from everycall.sql.remote import connect
 from everycall.store import erasure, exports, maintenance, snapshot
 from everycall.store.location import is_server
-from everycall.upload.messages import EraseRequest, ErasureStatus
 
 SERVER_PATIENCE_SECONDS = 120
 
@@ -76,7 +76,8 @@ def _select(directory: str, arguments: argparse.Namespace) -> tuple[erasure.Sele
         by = "subject" if arguments.tenant is None else "tenant"
         with snapshot.take(directory) as view:
             return erasure.select(view, by, getattr(arguments, by)), not view.damage
-    result = query(f"SELECT run_id FROM runs WHERE {arguments.where}", source=directory)
+    with Session(directory) as session:
+        result = session.query(f"SELECT run_id FROM runs WHERE {arguments.where}")
     run_ids = {row["run_id"] for row in result.rows}
     return erasure.Selection("condition", [], run_ids, 0, time.time_ns()), result.outcome["resultState"] == "complete"
 

@@ -23,7 +23,6 @@ from functools import partial
 from pathlib import Path
 from typing import NamedTuple
 
-from everycall import setting_types
 from everycall.cli import INTERRUPTED
 from everycall.cli.options import add_source, needing
 from everycall.cli.query import add_parameters, read_sql
@@ -36,6 +35,7 @@ from everycall.export.otlp import json_lines
 from everycall.export.otlp.spans import Traces
 from everycall.export.selection import TimeRange
 from everycall.progress import Progress
+from everycall.settings import parsers
 from everycall.spelling import counted
 
 type Send = Callable[[Piece], None]
@@ -195,7 +195,7 @@ def _moment(text: str) -> datetime:
     """A bare number is refused, because 2027 or 20270102 could as well be seconds."""
     try:
         if text[-1:].isalpha() and ":" not in text:
-            return datetime.now(UTC) - timedelta(seconds=setting_types.duration(text))
+            return datetime.now(UTC) - timedelta(seconds=parsers.duration(text))
         moment = datetime.fromisoformat(text)
         return moment.astimezone(UTC) if moment.tzinfo else moment.replace(tzinfo=UTC)
     except (ValueError, OverflowError):

@@ -8,9 +8,13 @@ examples:
 
 import argparse
 
-from everycall import installs, ratings
+import msgspec
+
+from everycall import installs
 from everycall.cli.options import add_source
 from everycall.settings import load
+from everycall.spool.feedback import RUN_ID_LENGTH, Rating, run_id_or_start, store_rating
+from everycall.spool.upload.messages import FeedbackRequest
 from everycall.store.location import is_server, locate
 
 
@@ -28,11 +32,26 @@ def main(arguments: argparse.Namespace) -> int:
     store = arguments.source if remote else locate(arguments.source)
     if remote:
         installs.require_full("`everycall feedback --from URL`")
-    run_id = (ratings.whole_run_id if installs.is_recorder_only() else ratings.looked_up)(arguments.run, store)
-    given = run_id, arguments.rating, arguments.comment, arguments.name, arguments.id
+    run_id = run_id_or_start(arguments.run) if installs.is_recorder_only() else ""
+    if len(run_id) < RUN_ID_LENGTH:
+        installs.require_full("Finding a run by the start of its id")
+        from everycall.sql import Session
+        from everycall.sql.run_ids import find_run
+
+        with Session(store) as session:
+            run_id = find_run(session, arguments.run)
+    rating = Rating(run_id, arguments.rating, arguments.comment, arguments.name, arguments.id)
     if remote:
-        ratings.post(store, *given)
+        _post(store, rating)
     else:
-        ratings.add(load(store=store), *given)
+        store_rating(rating, load(store=store))
     print(f"Rated run {run_id}.")
     return 0
+
+
+def _post(url: str, rating: Rating) -> None:
+    from everycall.sql.remote import connect
+
+    comment = rating.comment and rating.comment.encode(errors="replace").decode()
+    request = FeedbackRequest(rating.run_id, rating.rating, comment, rating.name, rating.id)
+    connect(url).post("/v1/feedback", msgspec.json.encode(request))

@@ -17,7 +17,7 @@ from everycall import settings, spelling
 from everycall.cli.options import add_store, opened_store
 from everycall.errors import EverycallError
 from everycall.evidence import limits, tombstones
-from everycall.setting_types import SECONDS
+from everycall.settings.parsers import SECONDS
 from everycall.store import maintenance, snapshot, tidying
 
 _FLAGS = {name: "--" + name.replace("_", "-") for name in settings.OF_STORE}

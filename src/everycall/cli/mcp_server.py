@@ -11,7 +11,6 @@ from mcp import types
 from mcp.server.lowlevel import Server
 from mcp.server.stdio import stdio_server
 
-from everycall import __version__
 from everycall.cli.query_formats import table_text
 from everycall.cli.show import run_report
 from everycall.cli.skill import skill_text
@@ -20,6 +19,7 @@ from everycall.export.audit import AuditedSession
 from everycall.sql import QueryError
 from everycall.sql.cells import as_json
 from everycall.sql.failures import explain_failure
+from everycall.version import VERSION
 
 CONTENT_CHARACTERS = 32_000
 SHORTEST_CUT = 200
@@ -168,7 +168,7 @@ async def serve(source: str | None) -> None:
         return types.CallToolResult(content=content, is_error=answer["queryOutcome"]["resultState"] == "failed")
 
     server: Server[Any] = Server(
-        "everycall", version=__version__, instructions=INSTRUCTIONS, on_list_tools=_list_tools, on_call_tool=call_tool
+        "everycall", version=VERSION, instructions=INSTRUCTIONS, on_list_tools=_list_tools, on_call_tool=call_tool
     )
     async with stdio_server() as (reading, writing):
         await server.run(reading, writing, server.create_initialization_options())

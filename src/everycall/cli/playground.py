@@ -20,11 +20,12 @@ from pathlib import Path
 import uvicorn
 from starlette.requests import Request
 
-from everycall import ratings, settings
+from everycall import settings
 from everycall.cli import serve
 from everycall.cli.options import add_store
 from everycall.errors import EverycallError
-from everycall.sql import QueryError, Session, query
+from everycall.spool.feedback import Rating, store_rating
+from everycall.sql import QueryError, Session
 from everycall.store.location import is_server, locate
 from everycall.web import LoopbackGuard, create_app
 
@@ -50,7 +51,7 @@ def main(arguments: argparse.Namespace) -> int:
     project = Path(store).parent if arguments.source else Path(store_settings.root)
 
     def post_feedback(request: Request, run_id: str, rating: float, comment: str | None) -> None:
-        ratings.add(store_settings, run_id, rating, comment, "playground", None)
+        store_rating(Rating(run_id, rating, comment, "playground", None), store_settings)
 
     token = secrets.token_urlsafe(18)
     app = LoopbackGuard(create_app(lambda request: Session(store), post_feedback, project), token)
@@ -73,8 +74,8 @@ def main(arguments: argparse.Namespace) -> int:
         tempfile.TemporaryDirectory(prefix="everycall-playground-") as private,
     ):
         # The first query of a large store indexes it, which shows its progress here and would only stall a page.
-        with suppress(QueryError):
-            query("SELECT count(*) FROM runs", source=store)
+        with suppress(QueryError), Session(store) as session:
+            session.query("SELECT count(*) FROM runs")
         address = f"http://{serve.LOOPBACK}:{listener.getsockname()[1]}/{token}/"
         print(f"The playground is at {address}", flush=True)
         if not arguments.no_browser:

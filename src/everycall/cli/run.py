@@ -8,8 +8,9 @@ everycall run --slow-call 5s uvicorn app:app
 import argparse
 import os
 
-from everycall import setting_types, settings
-from everycall.bootstrap.launcher import launch
+from everycall import settings
+from everycall.launcher import launch
+from everycall.settings import parsers
 
 # A recorded program has no use for a server's settings.
 FLAGGED = {name: each for name, each in settings.DEFINITIONS.items() if name not in settings.OF_SERVER}
@@ -23,11 +24,11 @@ def configure(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("program", nargs=argparse.REMAINDER, help=argparse.SUPPRESS)
     flags = parser.add_argument_group("settings")
     for name, (parse, default, meaning) in FLAGGED.items():
-        if parse is setting_types.switch:
+        if parse is parsers.switch:
             flags.add_argument(_flag(name), action=argparse.BooleanOptionalAction, help=meaning)
         else:
-            shown = f" (default: {default})" if default and parse not in setting_types.LISTS else ""
-            action = "append" if parse in setting_types.LISTS else "store"
+            shown = f" (default: {default})" if default and parse not in parsers.LISTS else ""
+            action = "append" if parse in parsers.LISTS else "store"
             flags.add_argument(_flag(name), action=action, metavar=parse.__name__.upper(), help=meaning + shown)
 
 

@@ -14,9 +14,9 @@ from everycall import settings
 from everycall.cli.options import add_store, opened_store
 from everycall.errors import EverycallError
 from everycall.spelling import counted, size
+from everycall.spool.upload.client import Client, ServerError
+from everycall.spool.upload.shipping import Shipper
 from everycall.store import maintenance
-from everycall.upload.client import Client, ServerError
-from everycall.upload.shipping import Shipper
 
 BUSY_SECONDS = 300
 

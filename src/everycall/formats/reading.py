@@ -2,7 +2,9 @@
 """Read a whole request or reply in its endpoint's format."""
 
 import importlib
+import re
 from collections.abc import Mapping
+from functools import lru_cache
 from typing import Any
 
 import msgspec
@@ -129,3 +131,32 @@ def _check_tools(calls: list[ToolCall], results: list[ToolResult]) -> None:
         tool.id = str(tool.id) if tool.id else None
         if type(tool.name) is not str and (tool.name is not None or isinstance(tool, ToolCall)):
             raise TypeError("a tool's name is not text")
+
+
+PRODUCT = re.compile(r"(?:Async)?([A-Za-z][\w.-]{0,40})/(?:Python )?(\d[\w.]{0,20})")
+# Text, reasoning or a tool's arguments in any format, but not the events that open a stream.
+CONTENT = re.compile(
+    rb'"(?:content|text|delta|response|refusal|thinking|reasoning|reasoning_content|arguments|partial_json|input|bytes)"'
+    rb':\s*"[^"]|"(?:functionCall|tool_calls)":\s*[\[{]'
+)
+
+
+@lru_cache(64)
+def client_library(user_agent: str | bytes | None) -> str | None:
+    """The first product's name and version. No more of a header is kept."""
+    found = PRODUCT.match(user_agent.decode("latin-1") if isinstance(user_agent, bytes) else user_agent or "")
+    return found and f"{found[1].lower()} {found[2]}"
+
+
+def first_piece_with_content(headers: Mapping[str, str], pieces: list[bytes]) -> int | None:
+    scan = b""
+    decompress = None
+    for position, piece in enumerate(pieces):
+        try:
+            decompress = decompress or decompressor(headers)
+            scan = scan[-64:] + decompress(piece)
+        except Exception:  # each decompressor has its own; read_reply() reports the fault
+            return None
+        if CONTENT.search(scan):
+            return position
+    return None

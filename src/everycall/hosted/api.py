@@ -21,11 +21,11 @@ from everycall.hosted.load import RETRY_AFTER_SECONDS, RUNNING_QUERIES, Load
 from everycall.hosted.services import OUTAGES, Refused, Services, unavailable
 from everycall.hosted.source import LONGEST_QUERY_SECONDS, HostedSource
 from everycall.hosted.workers import Workers
+from everycall.spool.upload.client import Refusal
+from everycall.spool.upload.messages import LARGEST_UPLOAD, EraseRequest, ExportNote, FeedbackRequest, Upload
 from everycall.sql import Answer, QueryError, wire
 from everycall.sql.execution import Execution
 from everycall.sql.execution import Request as Query
-from everycall.upload.client import Refusal
-from everycall.upload.messages import LARGEST_UPLOAD, EraseRequest, ExportNote, FeedbackRequest, Upload
 
 LARGEST_QUERY = 4 << 20
 LARGEST_FEEDBACK = 256 << 10

@@ -25,11 +25,11 @@ from everycall.hosted.snapshot import Snapshot
 from everycall.hosted.source import HostedSource
 from everycall.hosted.tables import erased_copies, erased_runs, erasures, exports, files, sessions
 from everycall.hosted.warehouse import RUN_TABLES, among, is_json, literal
+from everycall.spool.upload.messages import EraseRequest, ErasureStatus, ExportNote
 from everycall.sql import Session
 from everycall.store import copies
 from everycall.store.columnar import column_types
 from everycall.store.erasure import count_untagged, stored_forms, tagged
-from everycall.upload.messages import EraseRequest, ErasureStatus, ExportNote
 
 _PATIENCE_SECONDS = 60
 

@@ -10,7 +10,7 @@ from everycall.evidence import frames, outbox, sealed, zstd
 from everycall.hosted.objects import Key
 from everycall.hosted.services import Refused, Services
 from everycall.hosted.tables import files, sessions
-from everycall.upload.messages import Chunk, Receipt, Upload
+from everycall.spool.upload.messages import Chunk, Receipt, Upload
 
 LARGEST_DECOMPRESSED = 256 << 20
 # A process that is silent for this long reads as gone, until it is heard again.

@@ -17,8 +17,8 @@ from everycall.hosted.bodies import read_body
 from everycall.hosted.load import Load
 from everycall.hosted.services import OUTAGES, Refused, Services, unavailable
 from everycall.hosted.source import HostedSource
+from everycall.spool.upload.messages import FeedbackRequest
 from everycall.sql import Session
-from everycall.upload.messages import FeedbackRequest
 from everycall.web.request import render
 
 COOKIE = "everycall"

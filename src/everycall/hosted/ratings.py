@@ -3,20 +3,21 @@
 import os
 from hashlib import sha256
 
-from everycall import ratings
+from everycall.content.encode.encoder import Encoder
+from everycall.errors import FeedbackError
 from everycall.evidence import columns, sealed
 from everycall.evidence.facts import NO_REVISION
 from everycall.hosted import intake
 from everycall.hosted.services import Refused, Services
-from everycall.recorder.encoder import Encoder
-from everycall.upload.messages import Chunk, FeedbackRequest, Upload
+from everycall.spool.feedback import Rating
+from everycall.spool.upload.messages import Chunk, FeedbackRequest, Upload
 
 
 def add(services: Services, project_id: int, request: FeedbackRequest) -> None:
     """The comment is redacted by the server's own settings."""
     try:
-        rating = ratings.checked(request.run_id, request.rating, request.comment, request.name, request.id)
-    except ratings.FeedbackError as error:
+        rating = Rating(request.run_id, request.rating, request.comment, request.name, request.id)
+    except FeedbackError as error:
         message, _, remedy = str(error).partition(". ")
         raise Refused(400, f"{message.rstrip('.')}.", remedy) from None
     session, at, encoder = os.urandom(8).hex(), rating.received_at, Encoder(services.settings)

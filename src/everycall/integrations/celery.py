@@ -2,17 +2,14 @@
 
 from __future__ import annotations
 
-from everycall.recorder.capturing.attributes import attribute, code_of
-from everycall.recorder.monitor.watch import argument, enclosing, watch
-from everycall.recorder.process.lineage import follow_traceparent
-from everycall.recorder.scopes import Scope
+from everycall.content.capture.attributes import attribute, code_of
+from everycall.recorder.hooks import Recording, Scope, argument, enclosing, follow_traceparent, watch
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
     from types import FrameType
     from typing import Any
 
-    from everycall.recorder.recording import Recording
 
 TRACE = "/celery/app/trace.py"
 

@@ -6,10 +6,18 @@ import os
 import sys
 from _weakrefset import WeakSet
 
-from everycall.recorder.monitor.links import current_run
-from everycall.recorder.monitor.watch import argument, watch
-from everycall.recorder.process import lineage
-from everycall.recorder.process.children import begin_waiting, end_waiting, inherited_environment, replace_argument
+from everycall.recorder.hooks import (
+    PARENT_VARIABLE,
+    Recording,
+    argument,
+    as_variable,
+    begin_waiting,
+    current_run,
+    end_waiting,
+    inherited_environment,
+    replace_argument,
+    watch,
+)
 from everycall.settings import ROOT_VARIABLE
 
 TYPE_CHECKING = False
@@ -18,7 +26,6 @@ if TYPE_CHECKING:
     from types import FrameType
     from typing import Any
 
-    from everycall.recorder.recording import Recording
 
 # The child may be another interpreter, which has no everycall.
 START_IN_CHILD = """
@@ -60,7 +67,7 @@ def install(recording: Recording) -> None:
         if not is_python and ROOT_VARIABLE not in (os.environ if given is None else given):
             return
         environment = inherited_environment() if given is None else dict(given)
-        environment[lineage.VARIABLE] = lineage.as_variable(recording.as_parent(), current_run())
+        environment[PARENT_VARIABLE] = as_variable(recording.as_parent(), current_run())
         replace_argument(frame, "env", environment)
         if is_python:
             python_children.add(argument(frame, "self"))

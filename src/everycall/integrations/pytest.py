@@ -2,15 +2,13 @@
 
 from __future__ import annotations
 
-from everycall.recorder.capturing.attributes import attribute, code_of
-from everycall.recorder.monitor.watch import argument, watch
-from everycall.recorder.scopes import Scope
+from everycall.content.capture.attributes import attribute, code_of
+from everycall.recorder.hooks import Scope, argument, watch
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
     from types import FrameType
 
-    from everycall.recorder.recording import Recording
 
 RUNNER = "/_pytest/runner.py"
 
@@ -18,7 +16,7 @@ RUNNER = "/_pytest/runner.py"
 tests: dict[int, Scope] = {}
 
 
-def install(_: Recording) -> None:
+def install() -> None:
     watch(RUNNER, "runtestprotocol", started=_begins, returned=_ends, raised=_ends)
     watch(RUNNER, "call_and_report", returned=_phase_ends)
 

@@ -5,16 +5,13 @@ from __future__ import annotations
 import os
 import sys
 
-from everycall.recorder import faults
-from everycall.recorder.monitor.watch import argument, watch
-from everycall.recorder.process.children import replace_argument
+from everycall.errors import warn
+from everycall.recorder.hooks import Recording, argument, replace_argument, watch
 from everycall.settings import ROOT_VARIABLE
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
     from types import FrameType
-
-    from everycall.recorder.recording import Recording
 
 
 def install(recording: Recording) -> None:
@@ -54,7 +51,7 @@ def _warn_of_unrecorded_reloader(store: str) -> None:
         remedy = f"--reload-ignore-dirs {name}"
     else:
         return
-    faults.warn(
+    warn(
         "reloader",
         f"the reloader restarts the program whenever the store changes. Give it {remedy}, "
         "or start the reloader itself with `everycall run`.",

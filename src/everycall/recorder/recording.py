@@ -6,36 +6,40 @@ import atexit
 import os
 import sys
 
-from everycall.errors import unsupported_python
-from everycall.recorder import faults
-from everycall.recorder.agents import ledger, retrievals, tags
-from everycall.recorder.agents.books import Books
-from everycall.recorder.agents.labels import Unusable
-from everycall.recorder.capture import Capturer
-from everycall.recorder.encoder import Encoder
+from everycall.content.labels import Unusable
+from everycall.errors import unsupported_python, warn
+from everycall.recorder.core import (
+    callbacks,
+    calls,
+    classify,
+    failures,
+    lineage,
+    links,
+    spawns,
+    tape,
+    tree,
+)
+from everycall.recorder.core.classify import watch
+from everycall.recorder.core.scopes import Scope
+from everycall.recorder.core.state import Batch, Record, count_issue, current_session
 from everycall.recorder.identity.project_code import ProjectCode
-from everycall.recorder.issues import count_issue
-from everycall.recorder.monitor import callbacks, calls, clock, interpreter, links, sight, spawns, sweeps, tape
-from everycall.recorder.monitor.watch import watch
-from everycall.recorder.platform import threads
+from everycall.recorder.models import attempts, tags, tools
+from everycall.recorder.platform import clock, faults, interpreter, process, threads
 from everycall.recorder.platform.threads import thread_id
-from everycall.recorder.process import forks, lineage, sigterm
-from everycall.recorder.process.users import Handover
-from everycall.recorder.retention import captured, dumps, endings, failures, policy
-from everycall.recorder.runs import current_session
-from everycall.recorder.scopes import Scope
-from everycall.recorder.writing import collect, shedding
-from everycall.recorder.writing.writer import Writer
+from everycall.recorder.writer import collect
+from everycall.recorder.writer.handover import Handover
+from everycall.recorder.writer.thread import Writer
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
     from collections.abc import Callable
     from types import FrameType
 
-    from everycall.evidence.facts import Revision
-    from everycall.recorder.process.lineage import Parent
+    from everycall.evidence.facts import Fact, Revision
+    from everycall.recorder.core.lineage import Parent
     from everycall.settings import Settings
-    from everycall.upload.shipping import Shipper
+    from everycall.spool.feedback import Rating
+    from everycall.spool.upload.shipping import Shipper
 
     Block = tuple[Scope, int, int]  # with the ids of the context and the frame that opened it
 
@@ -55,11 +59,11 @@ def start(
 ) -> Recording | None:
     """Record this process, or say why that cannot be. One that is not `wanted` for itself starts out dormant."""
     if not interpreter.check():
-        faults.warn("start", unsupported_python())
+        warn("start", unsupported_python())
         return None
     tool = next((tool for tool in TOOL_IDS if sys.monitoring.get_tool(tool) is None), None)
     if tool is None:
-        faults.warn("start", "not recording: other tools hold every sys.monitoring id. Switch one of them off.")
+        warn("start", "not recording: other tools hold every sys.monitoring id. Switch one of them off.")
         return None
     sys.monitoring.use_tool_id(tool, "everycall")
     return Recording(settings, starter, tool, upkeep, new_shipper, wanted)
@@ -82,35 +86,31 @@ class Recording:
         self._new_shipper = new_shipper
         self.announce = False
         self.ended = False
-        self.before_end: list[Callable[[], None]] = []
-        capturer = Capturer(settings, project_code.is_project_module) if settings.capture_values else None
-        captured.use(capturer, Encoder(settings))
-        endings.treat_as_control_flow(settings.control_flow)
-        ledger.use(Books)
-        policy.set_slow_call(settings.slow_call)
-        sight.install(tool, project_code)
+        current_session().configure(settings, project_code, tool)
+        failures.treat_as_control_flow(settings.control_flow)
+        classify.install()
         spawns.install()
-        watch("/signal.py", "signal", returned=lambda frame, previous: sigterm.renew())
+        watch("/signal.py", "signal", returned=lambda frame, previous: process.renew_sigterm_handler())
         for name in ("_exit", "execv", "execve"):  # these run no exit hooks
             spawns.before_system_call(name, lambda _: self._save_what_there_is())
         self._handover = Handover(settings.store)
         clock.calibrate()
         self._begin(dormant=not wanted)
         self.adopt(lineage.take_from_environment())
-        forks.follow(self._before_fork, self._after_fork, self._in_child)
+        process.follow_forks(self._before_fork, self._after_fork, self._in_child)
         atexit.register(self._at_exit)
 
     def monitor(self) -> None:
         """Begin to count calls. Code is looked at only once, so every watch has to be registered by now."""
-        sight.look_at_running_frames()
-        callbacks.enable(self._tool, self._exception_at_bottom)
+        classify.classify_running_frames()
+        current_session().program_ends = self._exception_at_bottom
+        callbacks.enable(self._tool)
 
     def _begin(self, *, dormant: bool, revision: Revision | None = None) -> None:
         session = current_session()
         session.reset()
         faults.find_main_thread()
-        tape.reset(self.settings.tape_size)
-        dumps.reset(self.settings.dump_interval, self.settings.dumps_per_hour, self.settings.raw)
+        tape.reset()
         self._main_thread = thread_id()
         self._program_ended = self._interrupted = self.exit_is_orderly = False
         self.main = Scope("main", _program_name())
@@ -124,9 +124,9 @@ class Recording:
             dormant=dormant,
             revision=revision,
         )
-        session.wake_writer, session.shed = self.writer.wakeup.set, shedding.shed
+        session.wake_writer, session.shed = self.writer.wakeup.set, tree.shed
         self.writer.resume()
-        sigterm.guard(self.writer.wakeup, self.writer.resume)
+        process.defer_sigterm(self.writer.wakeup, self.writer.resume)
 
     def as_parent(self) -> Parent:
         """What a child that starts now inherits. A process that may leave no record passes on its own parent."""
@@ -158,7 +158,10 @@ class Recording:
         return lineage.traceparent(self.run_id())
 
     def dump(self) -> None:
-        dumps.dump_on_request(links.current_run())
+        tape.dump_on_request(links.current_run())
+
+    def rate(self, rating: Rating) -> None:
+        QueuedFeedback(rating)
 
     def tag(self, given: dict[str, object]) -> None:
         _accept(tags.tag, given)
@@ -167,7 +170,7 @@ class Recording:
         _accept(tags.outcome, label, self.settings)
 
     def retrieved(self, *found: object) -> None:
-        _accept(retrievals.retrieved, *found)
+        _accept(tools.retrieved, *found)
 
     def _before_fork(self) -> None:
         if not self.ended:
@@ -189,9 +192,9 @@ class Recording:
             return
         parent = self.as_parent()
         threads.forget_all()
-        self.writer.forsake()
+        self.writer.abandon()
         calls.forget_all()
-        failures.forget_all()
+        attempts.forget_sending()
         collect.forget_described()
         self._begin(dormant=True, revision=self.writer.revision)
         self.adopt(parent)
@@ -209,7 +212,7 @@ class Recording:
             hook(exact)
 
     def flush(self, seconds: float) -> bool:
-        forks.notice()
+        process.notice_fork()
         return self.writer.flush(seconds)
 
     def _save_what_there_is(self) -> None:
@@ -232,9 +235,8 @@ class Recording:
         callbacks.disable(self._tool)
         if not self.writer.is_dormant:
             self._before_flush(True)
-            for hook in self.before_end:
-                hook()
-            sweeps.end_all_but_main()
+            attempts.end_all()
+            callbacks.end_all_but_main()
             self.main.close(error)
 
     def _at_exit(self) -> None:
@@ -250,21 +252,36 @@ class Recording:
 
     def end(self, error: BaseException | None = None) -> None:
         """End every run and seal the record, waiting a bounded time for that."""
-        forks.notice()
+        process.notice_fork()
         if self.ended:
             return
         self._end_runs(error)
         if self.writer.is_dormant:
-            sigterm.stand_down()
+            process.release_sigterm()
             return
         try:
             finished = self.writer.close(EXIT_SECONDS)
         except KeyboardInterrupt:
             return
         if not finished:
-            faults.warn("store", f"the store took over {EXIT_SECONDS} s at exit, so the last moments may be missing.")
+            warn("store", f"the store took over {EXIT_SECONDS} s at exit, so the last moments may be missing.")
         elif self.announce and os.isatty(2):
-            faults.warn("exit", f"recorded. See it with: everycall show {self.main.run.id[:8]}")
+            warn("exit", f"recorded. See it with: everycall show {self.main.run.id[:8]}")
+
+
+class QueuedFeedback(Record):
+    made: Fact | None = None
+
+    def __init__(self, rating: Rating) -> None:
+        self.run, self.rating = current_session().main, rating
+        calls.next_id()  # wakes a dormant writer
+        self.settle()
+
+    def prepare(self, batch: Batch) -> None:
+        self.made = self.rating.fact(batch.encoder, current_session().id, batch.generation)
+
+    def fact(self, batch: Batch) -> Fact | None:
+        return self.made
 
 
 def _accept(function: Callable[..., None], *arguments: object) -> None:
@@ -273,7 +290,7 @@ def _accept(function: Callable[..., None], *arguments: object) -> None:
         function(*arguments)
     except Unusable as error:
         count_issue(links.current_run(), "profiler", "bad_argument", function.__name__)
-        faults.warn(function.__name__, f"{function.__name__}() was not recorded in full: {error}.")
+        warn(function.__name__, f"{function.__name__}() was not recorded in full: {error}.")
     except Exception as error:
         faults.report(error)
 

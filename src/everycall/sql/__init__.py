@@ -3,6 +3,6 @@
 from everycall.sql.answer import Answer
 from everycall.sql.outcome import QueryError
 from everycall.sql.result import Result
-from everycall.sql.session import Session, query
+from everycall.sql.session import Session
 
-__all__ = ["Answer", "QueryError", "Result", "Session", "query"]
+__all__ = ["Answer", "QueryError", "Result", "Session"]

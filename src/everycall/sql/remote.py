@@ -7,10 +7,10 @@ from typing import Any
 
 from everycall import settings
 from everycall.errors import EverycallError
+from everycall.spool.upload.client import Client, ServerError
 from everycall.sql import wire
 from everycall.sql.execution import Batch, Request
 from everycall.sql.outcome import Evaluations, QueryError
-from everycall.upload.client import Client, ServerError
 
 # Longer than a server lets a query wait and run.
 PATIENCE_SECONDS = 600

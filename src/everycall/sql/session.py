@@ -5,7 +5,6 @@ from collections.abc import Mapping
 from contextlib import ExitStack
 from typing import Self
 
-from everycall.api import flush
 from everycall.catalog.local import LocalSource
 from everycall.sql.answer import Answer
 from everycall.sql.execution import Execution, Request
@@ -71,18 +70,3 @@ class Session:
         if self._source is None or isinstance(self._source, str | os.PathLike):
             self._source = self._opened.enter_context(LocalSource(locate(self._source)))
         return self._source
-
-
-def query(
-    sql: str,
-    params: Mapping[str, object] | None = None,
-    *,
-    source: Location = None,
-    max_rows: int | None = None,
-    max_wall: float | None = None,
-    internal: bool = False,
-) -> Result:
-    if source is None:
-        flush()  # a recorded program, such as a notebook, may ask about what it has just done
-    with Session(source) as session:
-        return session.query(sql, params, max_rows=max_rows, max_wall=max_wall, internal=internal)

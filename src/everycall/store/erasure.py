@@ -10,11 +10,11 @@ import time
 from collections.abc import Callable, Collection, Iterator, Mapping
 from typing import NamedTuple
 
+from everycall.content.labels import pseudonym
 from everycall.evidence import columns, documents, layout, locks, sealed, signals, tape, tombstones
 from everycall.evidence.columns import Columns
 from everycall.evidence.facts import Alias, Dump, Fact, Run
 from everycall.evidence.tombstones import Erasure, Tombstone
-from everycall.recorder.agents.labels import pseudonym
 from everycall.store import collection, compaction, copies, derived, exports, inventory, snapshot
 from everycall.store.inventory import Item
 from everycall.store.maintenance import Maintenance

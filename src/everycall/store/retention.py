@@ -3,11 +3,11 @@
 import zlib
 from collections.abc import Iterable
 
+from everycall.content.labels import pseudonym
 from everycall.evidence import sealed, tombstones
 from everycall.evidence.columns import Columns
 from everycall.evidence.facts import Run
 from everycall.evidence.limits import Limits
-from everycall.recorder.agents.labels import pseudonym
 from everycall.store import compaction, expiry
 from everycall.store.inventory import Item
 from everycall.store.maintenance import Maintenance

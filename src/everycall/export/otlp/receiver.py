@@ -11,9 +11,9 @@ from google.protobuf import json_format
 from google.protobuf.message import DecodeError
 from opentelemetry.proto.collector.trace.v1.trace_service_pb2 import ExportTraceServiceResponse
 
-from everycall import __version__
 from everycall.errors import EverycallError
 from everycall.export.delivery import ExportError, Piece
+from everycall.version import VERSION
 
 HEADER_VARIABLES = ("OTEL_EXPORTER_OTLP_TRACES_HEADERS", "OTEL_EXPORTER_OTLP_HEADERS")
 RETRIED_STATUSES = (429, 502, 503, 504)
@@ -51,7 +51,7 @@ class Receiver:
         self.rejected = 0
         self.complaint = ""
         self._accepted = 0
-        self._headers = urllib3.HTTPHeaderDict({"User-Agent": f"everycall/{__version__}"})
+        self._headers = urllib3.HTTPHeaderDict({"User-Agent": f"everycall/{VERSION}"})
         self._headers.update(_headers() | {"Content-Type": "application/x-protobuf", "Content-Encoding": "gzip"})
         self._pool = _pool(self._url)
 

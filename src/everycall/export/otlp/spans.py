@@ -5,15 +5,15 @@ from functools import lru_cache
 from itertools import chain
 from typing import Any, NamedTuple, Protocol
 
-from everycall import __version__
 from everycall.export.delivery import Piece
 from everycall.export.otlp import messages
 from everycall.export.otlp.query import ATTRIBUTES, CONTENT, HEAD, span_query
 from everycall.export.selection import TimeRange, rows_of, select
 from everycall.sql import Session
 from everycall.sql.cells import Row, as_json
+from everycall.version import VERSION
 
-SCOPE = "everycall", __version__
+SCOPE = "everycall", VERSION
 # Receivers commonly refuse a request over 4 MiB, and a collector's file receiver a line over 1 MiB.
 BATCH_BYTES = 512 << 10
 SLICE_RUNS = 200_000

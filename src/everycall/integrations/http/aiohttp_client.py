@@ -3,9 +3,19 @@
 from __future__ import annotations
 
 from everycall.formats.endpoints import recognise
-from everycall.integrations.http.observing import begin, follow, followed, reply_headers, sent, unfollow
-from everycall.recorder.agents.attempts import BROKEN, LEFT, READ
-from everycall.recorder.monitor.watch import argument, watch
+from everycall.recorder.hooks import (
+    BROKEN,
+    LEFT,
+    READ,
+    argument,
+    begin,
+    follow,
+    followed,
+    reply_headers,
+    sent,
+    unfollow,
+    watch,
+)
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -63,8 +73,8 @@ def _woken(frame: FrameType, _: object) -> None:
 
 
 def _end_if_read(stream: Any) -> None:
-    if followed(stream) is not None and stream.at_eof():
-        unfollow(stream).end(READ)
+    if followed(stream) is not None and stream.at_eof() and (attempt := unfollow(stream)) is not None:
+        attempt.end(READ)
 
 
 def _wait_failed(frame: FrameType, error: BaseException) -> None:

@@ -3,26 +3,23 @@
 
 from __future__ import annotations
 
-from gc import get_referents
-from types import CellType
-
-import cython
-from cython.cimports.everycall.integrations.http.observing import begin, follow, followed, reply_headers, sent, unfollow
-from cython.cimports.everycall.recorder.agents.attempts import Attempt
-from cython.cimports.everycall.recorder.monitor.interpreter import ObjectPointer, frame_of, is_awaited_yield, local_at
-from cython.cimports.everycall.recorder.monitor.watch import local_in
+from cython.cimports.everycall.recorder.hooks import (
+    Attempt,
+    argument,
+    first_argument,
+    followed,
+    read_by,
+    unfollow,
+    yielded_item,
+)
 
 from everycall.formats.endpoints import recognise
-from everycall.integrations.http.observing import send_failed
-from everycall.recorder.agents.attempts import LEFT, READ
-from everycall.recorder.monitor.watch import watch
+from everycall.recorder.hooks import LEFT, READ, begin, follow, reply_headers, send_failed, sent, watch
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
     from types import FrameType
     from typing import Any
-
-CELL = cython.declare(object, CellType)
 
 
 def install() -> None:
@@ -39,7 +36,7 @@ def install() -> None:
 
 
 def _send(frame: FrameType, _: object) -> Attempt | None:
-    request = local_in(frame_of(frame), "request")
+    request = argument(frame, "request")
     if getattr(request, "method", None) != "POST" or (endpoint := recognise("POST", str(request.url))) is None:
         return None
     # `content` would raise for a body that is streamed.
@@ -64,29 +61,11 @@ def _answered(frame: FrameType, response: Any) -> None:
         attempt.end(READ)
 
 
-@cython.cfunc
-def response_of(frame: FrameType) -> Any:
-    """This runs several times for each event of a stream, so `self` is looked up by name only if it is in a cell."""
-    first: ObjectPointer = local_at(frame_of(frame), 0)
-    if first and type(cython.cast(object, first)) is not CELL:
-        return cython.cast(object, first)
-    return local_in(frame_of(frame), "self")
-
-
 def _reader(frame: FrameType, _: object) -> None:
-    """`iter_bytes` may or may not read through `iter_raw`, so the first to start is the one that is listened to."""
-    response = response_of(frame)
-    attempt: Attempt = followed(response)
-    if attempt is not None and not attempt.reader:
-        attempt.reader = frame_of(frame)
-        if "content-encoding" in attempt.headers and frame.f_code.co_name.endswith("iter_bytes"):
-            attempt.answered(attempt.status, reply_headers(attempt.headers, True))
-
-
-@cython.cfunc
-def read_by(frame: FrameType) -> Attempt:
-    attempt: Attempt = followed(response_of(frame))
-    return attempt if attempt is not None and attempt.reader == frame_of(frame) else None
+    """`iter_bytes` may or may not read through `iter_raw`, and gives what is already decoded."""
+    attempt: Attempt = read_by(frame)
+    if attempt is not None and "content-encoding" in attempt.headers and frame.f_code.co_name.endswith("iter_bytes"):
+        attempt.answered(attempt.status, reply_headers(attempt.headers, True))
 
 
 def _blocking_reader(frame: FrameType, _: object) -> None:
@@ -108,24 +87,24 @@ def _piece(frame: FrameType, piece: Any) -> None:
 
 
 def _async_piece(frame: FrameType, wrapped: object) -> None:
-    attempt: Attempt = None if is_awaited_yield(cython.cast(ObjectPointer, wrapped)) else read_by(frame)
-    if attempt is not None:
-        attempt.feed(bytes(get_referents(wrapped)[0]))
+    attempt: Attempt = read_by(frame)
+    if attempt is not None and (piece := yielded_item(wrapped)) is not None:
+        attempt.feed(bytes(piece))
 
 
 def _read(frame: FrameType, _: object) -> None:
     if read_by(frame) is not None:
-        unfollow(response_of(frame)).end(READ)
+        unfollow(first_argument(frame)).end(READ)
 
 
 def _read_failed(frame: FrameType, error: BaseException) -> None:
     if read_by(frame) is not None:
-        unfollow(response_of(frame)).fail(error)
+        unfollow(first_argument(frame)).fail(error)
 
 
 def _closed(frame: Any, _: object) -> None:
     """A response also closes itself when its reading ends, and then the reader is left to say how that went."""
-    response = response_of(frame)
+    response = first_argument(frame)
     if followed(response) is not None and (
         frame.f_back is None or not frame.f_back.f_code.co_name.endswith(("iter_raw", "iter_bytes"))
     ):

@@ -1,10 +1,14 @@
-# cython: binding=False
-"""`http.client`, which `urllib.request` sends through, and which also carries urllib3's replies."""
+"""`http.client`, which `urllib.request` sends through, and urllib3 on top of it, which requests and boto3 use."""
 
 from __future__ import annotations
 
-import cython
-from cython.cimports.everycall.integrations.http.observing import (
+from everycall.formats.endpoints import recognise
+from everycall.integrations.http.unobserved import notice
+from everycall.recorder.hooks import (
+    BROKEN,
+    LEFT,
+    READ,
+    argument,
     begin,
     follow,
     followed,
@@ -12,15 +16,8 @@ from cython.cimports.everycall.integrations.http.observing import (
     reply_headers,
     sent,
     unfollow,
+    watch,
 )
-from cython.cimports.everycall.recorder.agents.attempts import Attempt
-from cython.cimports.everycall.recorder.monitor.interpreter import frame_of
-from cython.cimports.everycall.recorder.monitor.watch import local_in
-
-from everycall.formats.endpoints import recognise
-from everycall.integrations.http.unobserved import notice
-from everycall.recorder.agents.attempts import BROKEN, LEFT, READ
-from everycall.recorder.monitor.watch import watch
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -28,6 +25,7 @@ if TYPE_CHECKING:
     from typing import Any
 
     from everycall.formats.endpoints import Endpoint
+
 
 FILE = "/http/client.py"
 
@@ -39,11 +37,12 @@ def install() -> None:
     for name in ("read", "read1", "readline", "readinto"):
         watch(FILE, f"HTTPResponse.{name}", started=_reads, returned=_has_read, raised=_failed)
     watch(FILE, "HTTPResponse.close", started=_closed)
+    _install_urllib3()
 
 
 def _endpoint_of(frame: FrameType, host: str) -> Endpoint | None:
-    target = local_in(frame_of(frame), "url")
-    if local_in(frame_of(frame), "method") != "POST" or type(target) is not str:
+    target = argument(frame, "url")
+    if argument(frame, "method") != "POST" or type(target) is not str:
         return None
     return recognise("POST", f"http://{host}{target}" if target.startswith("/") else target)
 
@@ -56,45 +55,40 @@ def begin_on(frame: FrameType, connection: object, host: str, body: object, head
     """For a frame with the parameters `method` and `url`. Until a reply comes, its connection leads to it."""
     if (endpoint := _endpoint_of(frame, host)) is not None:
         agents = [value for name, value in (headers or {}).items() if name.lower() == "user-agent"]
-        attempt: Attempt = begin(frame, endpoint, body, agents[0] if agents else None)
-        if attempt is not None:
+        if (attempt := begin(frame, endpoint, body, agents[0] if agents else None)) is not None:
             follow(connection, attempt, connection)
             attempt.block()
 
 
 def _request(frame: FrameType, _: object) -> None:
-    connection, body = local_in(frame_of(frame), "self"), local_in(frame_of(frame), "body")
-    begin_on(frame, connection, _host_of(connection), body, local_in(frame_of(frame), "headers"))
+    connection, body = argument(frame, "self"), argument(frame, "body")
+    begin_on(frame, connection, _host_of(connection), body, argument(frame, "headers"))
 
 
 def request_ended(frame: FrameType, result: object) -> None:
-    attempt: Attempt = sent(frame)
-    if attempt is not None and isinstance(result, BaseException):
+    if (attempt := sent(frame)) is not None and isinstance(result, BaseException):
         attempt.fail(result)
 
 
 def _request_line(frame: FrameType, _: object) -> None:
-    connection = local_in(frame_of(frame), "self")
+    connection = argument(frame, "self")
     endpoint = _endpoint_of(frame, _host_of(connection))
-    if endpoint is not None and endpoint.needed_key is None and not is_inside_a_send(frame_of(frame)):
+    if endpoint is not None and endpoint.needed_key is None and not is_inside_a_send(frame):
         notice("putrequest")
 
 
 def _waits(frame: FrameType, _: object) -> None:
-    attempt: Attempt = followed(local_in(frame_of(frame), "self"))
-    if attempt is not None:
+    if (attempt := followed(argument(frame, "self"))) is not None:
         attempt.block()
 
 
 def _failed(frame: FrameType, error: BaseException) -> None:
-    attempt: Attempt = unfollow(local_in(frame_of(frame), "self"))
-    if attempt is not None:
+    if (attempt := unfollow(argument(frame, "self"))) is not None:
         attempt.fail(error)
 
 
 def _answered(frame: FrameType, response: Any) -> None:
-    attempt: Attempt = unfollow(local_in(frame_of(frame), "self"))
-    if attempt is not None:
+    if (attempt := unfollow(argument(frame, "self"))) is not None:
         attempt.unblock()
         attempt.answered(response.status, reply_headers(response.headers, False))
         follow(response, attempt, response)
@@ -102,34 +96,81 @@ def _answered(frame: FrameType, response: Any) -> None:
 
 
 def _reads(frame: FrameType, _: object) -> None:
-    attempt: Attempt = followed(local_in(frame_of(frame), "self"))
-    if attempt is not None:
+    if (attempt := followed(argument(frame, "self"))) is not None:
         attempt.reads += 1
         attempt.block()
 
 
 def _has_read(frame: FrameType, result: Any) -> None:
     """These methods call one another, so only the outermost counts."""
-    response = local_in(frame_of(frame), "self")
-    attempt: Attempt = followed(response)
-    if attempt is not None:
+    response = argument(frame, "self")
+    if (attempt := followed(response)) is not None:
         attempt.reads -= 1
         if not attempt.reads:
             attempt.unblock()
-            into = local_in(frame_of(frame), "b") if type(result) is int else None
+            into = argument(frame, "b") if type(result) is int else None
             attempt.feed(bytes(result if into is None else memoryview(into).cast("B")[:result]))
             end_if_read(response)
 
 
-@cython.cfunc
 def end_if_read(response: Any) -> None:
-    if response.fp is None or response.length == 0:
-        unfollow(response).end(BROKEN if response.length else READ)
+    if (response.fp is None or response.length == 0) and (attempt := unfollow(response)) is not None:
+        attempt.end(BROKEN if response.length else READ)
 
 
 def _closed(frame: FrameType, _: object) -> None:
     """A response that is closed in the course of a read is left to that read, which knows how it went."""
-    response = local_in(frame_of(frame), "self")
-    attempt: Attempt = followed(response)
-    if attempt is not None and not attempt.reads:
-        unfollow(response).end(LEFT)
+    response = argument(frame, "self")
+    if (attempt := followed(response)) is not None and not attempt.reads:
+        unfollow(response)
+        attempt.end(LEFT)
+
+
+def _install_urllib3() -> None:
+    """Its replies come by `http.client`, but it reads chunks itself."""
+    pools, responses = "/urllib3/connectionpool.py", "/urllib3/response.py"
+    watch(
+        pools, "HTTPConnectionPool._make_request", started=_pool_request, returned=request_ended, raised=request_ended
+    )
+    watch(responses, "HTTPResponse._handle_chunk", returned=_chunk)
+    watch(
+        responses,
+        "HTTPResponse.read_chunked",
+        started=_chunks_wait,
+        resumed=_chunks_wait,
+        yielded=_chunks_have_waited,
+        returned=_chunks_read,
+        raised=_chunks_read,
+    )
+
+
+def _pool_request(frame: FrameType, _: object) -> None:
+    # urllib3 1 passes the body and headers as keywords.
+    given = argument(frame, "httplib_request_kw") or {name: argument(frame, name) for name in ("body", "headers")}
+    begin_on(frame, argument(frame, "conn"), argument(frame, "self").host, given.get("body"), given.get("headers"))
+
+
+def _carrier(frame: FrameType) -> object:
+    return argument(frame, "self")._fp
+
+
+def _chunks_wait(frame: FrameType, _: object) -> None:
+    if (attempt := followed(_carrier(frame))) is not None:
+        attempt.reads = 1
+        attempt.block()
+
+
+def _chunks_have_waited(frame: FrameType, _: object) -> None:
+    if (attempt := followed(_carrier(frame))) is not None:
+        attempt.reads = 0
+        attempt.unblock()
+
+
+def _chunk(frame: FrameType, piece: bytes) -> None:
+    if (attempt := followed(_carrier(frame))) is not None:
+        attempt.feed(piece)
+
+
+def _chunks_read(frame: FrameType, error: BaseException | None) -> None:
+    if (attempt := unfollow(_carrier(frame))) is not None:
+        attempt.end(READ) if error is None else attempt.fail(error)

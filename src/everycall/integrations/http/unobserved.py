@@ -2,11 +2,9 @@
 
 from __future__ import annotations
 
+from everycall.errors import warn
 from everycall.formats.endpoints import recognise
-from everycall.recorder.faults import warn
-from everycall.recorder.issues import count_issue
-from everycall.recorder.monitor.links import current_run
-from everycall.recorder.monitor.watch import argument, watch
+from everycall.recorder.hooks import argument, count_issue, current_run, watch
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:

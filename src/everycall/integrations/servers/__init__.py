@@ -7,10 +7,7 @@ test client, the framework's outermost frame does. Either way the framework give
 from __future__ import annotations
 
 from everycall.integrations.servers import asgi, django, flask, request, starlette, wsgi
-
-TYPE_CHECKING = False
-if TYPE_CHECKING:
-    from everycall.recorder.recording import Recording
+from everycall.recorder.hooks import Recording
 
 
 def install(recording: Recording) -> None:

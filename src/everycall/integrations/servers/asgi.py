@@ -9,15 +9,14 @@ import cython
 from cython.cimports.everycall.integrations.servers.request import Request, current, spanned_by
 
 from everycall.integrations.servers.request import frame_raises, frame_returns, is_ignored
-from everycall.recorder.monitor.links import current_run, leave_inherited_run, works_for_a_call
-from everycall.recorder.monitor.watch import argument, watch
+from everycall.recorder.hooks import argument, current_run, leave_inherited_run, watch, works_for_a_call
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
+    from collections.abc import Callable
     from types import FrameType
     from typing import Any
 
-    from everycall.recorder.monitor.watch import Hook
 
 # By the id of uvicorn's object for the request.
 cycles = cython.declare(dict, {})
@@ -32,7 +31,7 @@ def install() -> None:
     watch("/logging/__init__.py", "Logger.error", started=_logs_error)
 
 
-def watch_application(suffix: str, qualname: str, returned: Hook = frame_returns) -> None:
+def watch_application(suffix: str, qualname: str, returned: Callable[[FrameType, Any], None] = frame_returns) -> None:
     """Watch a framework's outermost coroutine, which has the parameter `scope`. It opens a request if none is open."""
 
     def started(frame: FrameType, _: object) -> None:

@@ -4,18 +4,21 @@ from __future__ import annotations
 
 import sys
 
+from everycall.content.capture.attributes import attribute
 from everycall.integrations.servers import asgi, wsgi
 from everycall.integrations.servers.request import (
+    chunk_ends,
+    chunk_is_asked_for,
     current,
     error_is_caught,
     frame_raises,
+    hand_to_stream,
     hide_response,
     reported_by_framework,
+    stream_ends,
     take_from,
 )
-from everycall.integrations.servers.streams import chunk_ends, chunk_is_asked_for, hand_to_stream, stream_ends
-from everycall.recorder.capturing.attributes import attribute
-from everycall.recorder.monitor.watch import argument, watch
+from everycall.recorder.hooks import argument, watch
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:

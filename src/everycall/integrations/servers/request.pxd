@@ -1,5 +1,3 @@
-from everycall.integrations.servers.bodies cimport Body
-
 cdef class Request:
     cdef readonly object scope, route, method
     cdef readonly bint served, is_in_framework
@@ -27,3 +25,10 @@ cpdef Request current()
 cpdef Request reported_by_framework()
 cpdef Request spanned_by(frame)
 cpdef Request take_from(frame)
+
+cdef class Body:
+    cdef bytearray data
+    cdef bint is_cut
+    cdef object source
+    cdef add(self, chunk)
+    cdef release(self)

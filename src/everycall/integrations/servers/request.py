@@ -3,35 +3,42 @@
 
 from __future__ import annotations
 
+import codecs
+import json
+import re
 import sys
 import time
+import zlib
+from _weakref import ref
 
 import cython
-from cython.cimports.everycall.integrations.servers.bodies import Body
-from cython.cimports.everycall.recorder.monitor.links import current_run
+from cython.cimports.everycall.recorder.hooks import current_run
 
-from everycall.integrations.servers.bodies import fields_of
-from everycall.recorder.agents.ledger import used_model
-from everycall.recorder.capture import NOT_CAPTURED
-from everycall.recorder.capturing.attributes import code_of
-from everycall.recorder.process.lineage import follow_traceparent
-from everycall.recorder.scopes import Scope
+from everycall.content.capture.attributes import code_of
+from everycall.content.capture.capturer import NOT_CAPTURED
+from everycall.content.capture.classes import REDACTED
+from everycall.content.redact.entropy import is_secret_value
+from everycall.content.redact.names import PARAMETERS
+from everycall.recorder.hooks import Scope, follow_traceparent, used_model
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
     from types import FrameType
     from typing import Any
 
+
 METHODS = frozenset(("GET", "HEAD", "POST", "PUT", "PATCH", "DELETE", "OPTIONS", "CONNECT", "TRACE", "QUERY"))
 UNROUTED = "<unrouted>"
 # A run's root cannot be renamed once it is written, so it waits this long for its route.
 UNSEEN_SECONDS = 2
 CLIENT_LEFT = ("ClientDisconnect", "ClientDisconnected", "RequestAborted")
+Totals = cython.struct(held_bytes=cython.Py_ssize_t, unserved=cython.Py_ssize_t)
 
 by_run = {}
 # By the id of the frame that spans the request.
 spanned = {}
-unserved = cython.declare(cython.Py_ssize_t, 0)
+# Of the open requests: the bytes of body that they hold, and how many no known server reports on.
+totals = cython.declare(Totals)
 ignored_paths: set[str] = set()
 ignored_templates: list[list[str]] = []
 
@@ -43,7 +50,6 @@ class Request:
     def __init__(
         self, frame: FrameType, method: str, path: Any, query: str, served: cython.bint, outside: cython.bint
     ) -> None:
-        global unserved
         self.method, self.path, self.query, self.served = method, path, query, served
         self.label = method if method in METHODS else "OTHER"
         self.begun = time.monotonic()
@@ -51,7 +57,7 @@ class Request:
         self.scope.run.handler = served or None  # a bare application is its own handler
         self.number, self.prefix, self.content_type = self.scope.run.number, "", ""
         by_run[self.number] = spanned[id(frame)] = self
-        unserved += not served
+        totals.unserved += not served
 
     def linked(self, traceparent: str) -> None:
         follow_traceparent(self.scope, traceparent)
@@ -110,10 +116,9 @@ class Request:
             self.scope.rename(f"{self.label} {UNROUTED}")
 
     def close(self) -> None:
-        global unserved
         if by_run.pop(self.number, None) is None:
             return
-        unserved -= not self.served
+        totals.unserved -= not self.served
         try:
             if self.prefix:  # a mounted application with no routes of its own
                 self.routed("/{path}")
@@ -162,7 +167,7 @@ def current() -> Request | None:
 
 def reported_by_framework() -> Request | None:
     """The current request, if no known server reports its status and bodies."""
-    request: Request | None = current() if unserved else None
+    request: Request | None = current() if totals.unserved else None
     return None if request is None or request.served else request
 
 
@@ -223,3 +228,128 @@ def is_ignored(path: Any) -> bool:
         ):
             return True
     return False
+
+
+LONGEST_BODY = cython.declare(cython.Py_ssize_t, 256 << 10)
+# For all open requests together.
+MOST_HELD_BYTES = cython.declare(cython.Py_ssize_t, 16 << 20)
+CUT_MARK = "[truncated]"
+MOST_FIELDS = 1000
+ESCAPES = re.compile("(?:%[0-9A-Fa-f]{2})+")
+
+
+@cython.cclass
+class Body:
+    def __init__(self, source: object) -> None:
+        """Streams wrap one another, so only the chunks of one `source` count."""
+        self.data, self.is_cut, self.source = bytearray(), False, source
+
+    def add(self, chunk: Any) -> None:
+        if not self.is_cut:
+            before = len(self.data)
+            room = max(min(LONGEST_BODY - before, MOST_HELD_BYTES - totals.held_bytes), 0)
+            self.data += chunk[:room]
+            self.is_cut = len(chunk) > room
+            totals.held_bytes += len(self.data) - before
+
+    def release(self) -> None:
+        totals.held_bytes -= len(self.data)
+        self.data.clear()
+        self.is_cut = True
+
+    def as_value(self, content_type: str = "") -> object:
+        """JSON and forms by their fields, and other text as it is. Redaction could not look into other bytes."""
+        data = bytes(self.data)
+        try:
+            if data.startswith(b"\x1f\x8b"):
+                inflater = zlib.decompressobj(zlib.MAX_WBITS | 16)
+                data = inflater.decompress(data, LONGEST_BODY)
+                self.is_cut |= bool(inflater.unconsumed_tail)
+            if content_type.lower().startswith("multipart/form-data"):
+                return _parts(data, content_type)
+            text = codecs.utf_8_decode(data, "strict", not self.is_cut)[0]
+        except (zlib.error, UnicodeDecodeError):
+            return NOT_CAPTURED
+        if self.is_cut:  # half a credential no longer has a credential's shape
+            text = text.rstrip("-_.+/=0123456789abcdefghijklmnopqrstuvwxyzABCDEFGHIJKLMNOPQRSTUVWXYZ") or text
+            text += CUT_MARK
+        try:
+            return json.loads(text)
+        except (ValueError, RecursionError):
+            return fields_of(text) if content_type.lower().startswith("application/x-www-form-urlencoded") else text
+
+
+def fields_of(query: str) -> dict[str, object]:
+    """A name that is given more than once has a list."""
+    pairs = [pair.partition("=")[::2] for pair in query.split("&", MOST_FIELDS) if pair]
+    if "%" in query or "+" in query:
+        pairs = [(_unquote(name), _unquote(value)) for name, value in pairs]
+    return _grouped(pairs)
+
+
+def _unquote(text: str) -> str:
+    """As `urllib.parse.unquote_plus`, whose import would add 2 ms to every program's start."""
+    return ESCAPES.sub(
+        lambda run: bytes.fromhex(run[0].replace("%", "")).decode(errors="replace"), text.replace("+", " ")
+    )
+
+
+def _grouped(pairs: list[Any]) -> dict[str, object]:
+    groups: dict[str, list[object]] = {}
+    for name, value in pairs:
+        # Elsewhere a `key` or a `signature` is ordinary data, so the filter would keep it.
+        level = PARAMETERS.get(name.lower())
+        is_secret = level and type(value) is str and is_secret_value(level, value.encode(errors="replace"))
+        groups.setdefault(name, []).append(REDACTED if is_secret else value)
+    return {name: values[0] if len(values) == 1 else values for name, values in groups.items()}
+
+
+def _parts(data: bytes, content_type: str) -> object:
+    from email import message_from_bytes
+
+    message = message_from_bytes(b"Content-Type: %b\r\n\r\n%b" % (content_type.encode("latin-1", "replace"), data))
+    pairs: list[tuple[str, object]] = []
+    for part in message.walk():
+        if isinstance(content := part.get_payload(decode=True), bytes):
+            name, filename = part.get_param("name", None, "content-disposition"), part.get_filename()
+            if name is not None:
+                value = (
+                    content.decode(errors="replace") if filename is None else {"filename": filename, "content": content}
+                )
+                pairs.append((str(name), value))
+    return _grouped(pairs) or NOT_CAPTURED
+
+
+# By the id of the object that stands for the stream, with a weak reference to it.
+streams: dict[int, tuple[Request, object]] = {}
+
+
+def hand_to_stream(request: Request, stream: object, *, step_out: bool = True) -> None:
+    key = id(stream)
+    streams[key] = request, ref(stream, lambda _: _close(key, GeneratorExit()))
+    if step_out:
+        request.scope.step_out()
+
+
+def chunk_is_asked_for(stream: object) -> None:
+    if id(stream) in streams:
+        streams[id(stream)][0].scope.step_in()
+
+
+def chunk_ends(stream: object, chunk: object) -> None:
+    if id(stream) in streams:
+        request = streams[id(stream)][0]
+        request.wrote(chunk)
+        request.scope.step_out()
+
+
+def stream_ends(stream: object, error: BaseException | None) -> None:
+    _close(id(stream), error)
+
+
+def _close(key: int, error: BaseException | None) -> None:
+    if key in streams:
+        request = streams.pop(key)[0]
+        if error is not None:
+            request.failed(error)
+        request.close()

@@ -5,10 +5,10 @@ from __future__ import annotations
 
 from cython.cimports.everycall.integrations.servers.request import current, reported_by_framework
 
+from everycall.content.capture.attributes import attribute
 from everycall.integrations.servers import asgi
 from everycall.integrations.servers.request import error_is_caught
-from everycall.recorder.capturing.attributes import attribute
-from everycall.recorder.monitor.watch import argument, enclosing, watch
+from everycall.recorder.hooks import argument, enclosing, watch
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:

@@ -5,8 +5,7 @@ from __future__ import annotations
 import sys
 
 from everycall.integrations.servers.request import Request, current, frame_raises, frame_returns, is_ignored, spanned_by
-from everycall.recorder.monitor.links import current_run
-from everycall.recorder.monitor.watch import argument, watch
+from everycall.recorder.hooks import argument, current_run, watch
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:

@@ -34,7 +34,7 @@ def metadata_folders(folder: str, entries: Iterable[str]) -> list[str]:
 
 def owned_files(metadata: list[str]) -> list[str]:
     """The files of these packages, relative to the folder that they are installed in."""
-    records = files.read([f"{folder}/RECORD" for folder in metadata])
+    records = files.read_files([f"{folder}/RECORD" for folder in metadata])
     lines = (line for record, _ in records for line in os.fsdecode(record or b"").splitlines())
     return [line.rsplit(",", 2)[0].strip('"') for line in lines]
 
@@ -43,11 +43,11 @@ def local_installs(folder: str) -> tuple[list[str], list[str]]:
     """What pip or uv installed here from a local folder: the copied files, and editable packages' source folders."""
     copied, editable = [], []
     candidates = [found for found in metadata_folders(folder, files.names_in(folder)) if not _is_everycall(found)]
-    origins = files.read([f"{metadata}/direct_url.json" for metadata in candidates])
+    origins = files.read_files([f"{metadata}/direct_url.json" for metadata in candidates])
     for metadata, (origin, _) in zip(candidates, origins, strict=True):
         if not origin or b'"dir_info"' not in origin:
             continue
-        [(installer, _)] = files.read([f"{metadata}/INSTALLER"])
+        [(installer, _)] = files.read_files([f"{metadata}/INSTALLER"])
         if (installer or b"").strip() not in LOCAL_INSTALLERS:
             continue
         source, is_editable = _read_origin(origin)

@@ -207,7 +207,7 @@ def _read_into(
     return size
 
 
-def read(paths: Sequence[str]) -> Iterator[tuple[bytes | None, int]]:
+def read_files(paths: Sequence[str]) -> Iterator[tuple[bytes | None, int]]:
     """Each file's content and when it last changed. The content is None if unreadable or above `BATCH_BYTES`."""
     done, room = 0, 64 << 10
     while done < len(paths):

@@ -48,7 +48,7 @@ class ProjectCode:
         self._foreign_names: dict[str, set[str] | None] = {}
         self._modules: dict[str, bool] = {}
         self.bundle: str | None = getattr(sys, "_MEIPASS", None)
-        [(libraries, _)] = files.read([f"{OWN_FOLDER}/{BUNDLED_LIBRARIES}" if self.bundle else ""])
+        [(libraries, _)] = files.read_files([f"{OWN_FOLDER}/{BUNDLED_LIBRARIES}" if self.bundle else ""])
         self._bundled_libraries = {*sys.stdlib_module_names, *(libraries or b"").decode().split()}
         for folder in self.import_folders:
             copied, editable = distributions.local_installs(folder)

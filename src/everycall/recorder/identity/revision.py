@@ -7,7 +7,6 @@ from _blake2 import blake2b
 
 from everycall.evidence.facts import Revision
 from everycall.recorder.identity import distributions, files
-from everycall.recorder.identity.git import current_commit
 from everycall.recorder.identity.project_code import ENVIRONMENT_MARKERS, PACKAGE_FOLDERS, ProjectCode
 from everycall.settings import Settings
 
@@ -75,7 +74,7 @@ def _source_files(project_code: ProjectCode) -> list[tuple[str, str]]:
 def _hash_sources(sources: list[tuple[str, str]], started_at_ns: int) -> str:
     digest = blake2b(digest_size=16)
     pending, total = bytearray(), 0
-    contents = files.read([file for _, file in sources])
+    contents = files.read_files([file for _, file in sources])
     for (path, _), (content, changed_at_ns) in zip(sources, contents, strict=True):
         if changed_since(started_at_ns, changed_at_ns):
             raise UnknownSourceError("edited_after_start")
@@ -94,3 +93,32 @@ def _hash_sources(sources: list[tuple[str, str]], started_at_ns: int) -> str:
             pending.clear()
     digest.update(pending)
     return digest.hexdigest()
+
+
+def current_commit(folder: str) -> str | None:
+    """The commit of the repository, worktree or submodule at or above a folder."""
+    repository = _git_folder(folder)
+    if repository is None:
+        return None
+    head, common = _texts(f"{repository}/HEAD", f"{repository}/commondir")
+    if head.startswith("ref: "):
+        ref, shared = head.removeprefix("ref: "), os.path.join(repository, common)
+        loose, packed = _texts(f"{shared}/{ref}", f"{shared}/packed-refs")
+        head = loose or next((line.split()[0] for line in packed.splitlines() if line.endswith(f" {ref}")), "")
+    return head if len(head) in (40, 64) and not head.strip("0123456789abcdef") else None
+
+
+def _git_folder(folder: str) -> str | None:
+    parts = folder.split(os.sep)
+    parents = [os.sep.join(parts[:length]) for length in range(len(parts), 0, -1)]
+    texts = _texts(*(f"{parent}/{name}" for parent in parents for name in (".git/HEAD", ".git")))
+    for parent, head, link in zip(parents, texts[::2], texts[1::2], strict=True):
+        if head:
+            return f"{parent}/.git"
+        if link.startswith("gitdir: "):
+            return os.path.join(parent, link.removeprefix("gitdir: "))
+    return None
+
+
+def _texts(*paths: str) -> list[str]:
+    return [os.fsdecode(content or b"").strip("\0 \r\n") for content, _ in files.read_files(paths)]

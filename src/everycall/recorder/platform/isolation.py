@@ -13,7 +13,7 @@ import sys
 from _functools import partial  # type: ignore[import-not-found]
 from types import ModuleType
 
-from everycall.recorder.monitor.clock import monotonic, time_ns
+from everycall.recorder.platform.clock import monotonic, time_ns
 from everycall.recorder.platform.threads import Blocking
 
 TYPE_CHECKING = False

@@ -24,9 +24,9 @@ from cython.cimports.cpython.pythread import (
     PyThread_release_lock,
 )
 from cython.cimports.cpython.ref import Py_DECREF, Py_INCREF
-from cython.cimports.everycall.recorder.faults import own_threads, report
-from cython.cimports.everycall.recorder.monitor.clock import system_now
-from cython.cimports.everycall.recorder.monitor.interpreter import (
+from cython.cimports.everycall.recorder.platform.clock import system_now
+from cython.cimports.everycall.recorder.platform.faults import own_threads, report
+from cython.cimports.everycall.recorder.platform.interpreter import (
     Generation,
     Py_AddPendingCall,
     PyGC_Disable,

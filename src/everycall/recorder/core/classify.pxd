@@ -1,0 +1,12 @@
+cdef enum:  # the note on a code object: 0 if unseen, else a Function's address, or a Watch's with this bit
+    LIBRARY = 1
+
+cdef size_t classify_code(code, namespace) noexcept
+
+cdef class Watch:
+    cdef str suffix
+    cdef object started, resumed, yielded, returned, raised
+
+cdef Watch watch_for(code)
+
+cdef set CALLED_NAMES

@@ -1,0 +1,218 @@
+# cython: binding=False
+"""Decide once for each code object whether it is counted, watched or left alone, and switch its events on.
+
+A library's functions are watched with no patching: they are recognised here, by name and file.
+"""
+
+from __future__ import annotations
+
+import sys
+from _functools import partial  # type: ignore[import-not-found]
+from _weakref import ref
+
+import cython
+from cython import cast, p_void
+from cython.cimports.everycall.recorder.core.classify import LIBRARY
+from cython.cimports.everycall.recorder.core.functions import Function
+from cython.cimports.everycall.recorder.core.state import session
+from cython.cimports.everycall.recorder.core.structs import MAY_WRAP, MAY_WRAP_WITHHELD, NAMED_LIKE_TOOL
+from cython.cimports.everycall.recorder.platform.faults import report
+from cython.cimports.everycall.recorder.platform.interpreter import (
+    ObjectPointer,
+    note_on,
+    set_note,
+)
+
+from everycall.recorder.core.functions import withheld_by
+from everycall.recorder.core.marks import Marks, listeners, marked
+from everycall.recorder.identity.project_code import Source
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from collections.abc import Callable
+    from types import CodeType, FrameType
+    from typing import Any
+
+    Hook = Callable[[FrameType, Any], None]
+
+
+CO_OPTIMIZED = 0x1
+MOST_KNOWN_FILES = 50_000
+MOST_TOOL_NAMES = 10_000
+EVENTS = sys.monitoring.events
+RETURNS = cython.declare(cython.int, EVENTS.PY_RETURN)
+SUSPENDS = cython.declare(cython.int, EVENTS.PY_YIELD | EVENTS.PY_RESUME)
+CALLS = cython.declare(cython.int, EVENTS.CALL)
+# Code that has one of these names gets CALL events.
+CALLED_NAMES = set()
+
+sources = cython.declare(dict, {})
+# By the id of the code, for as long as that lives.
+functions = cython.declare(dict, {})
+tool_names = cython.declare(set, set())
+
+
+def install() -> None:
+    listeners.append(_marked_late)
+    for marks in list(marked.values()):
+        note_withholding(marks)
+
+
+def classify_code(code: CodeType, namespace: Any) -> cython.size_t:
+    note: cython.size_t = LIBRARY
+    events: cython.int = 0 if CALLED_NAMES.isdisjoint(code.co_names) else CALLS
+    try:
+        entry: Watch | None = watch_for(code)
+        if entry is not None:
+            note = cast(cython.size_t, cast(p_void, entry)) | LIBRARY
+            events |= RETURNS | (SUSPENDS if entry.yielded or entry.resumed else 0)
+        elif (function := function_for(code, namespace)) is not None:
+            note = cast(cython.size_t, cast(p_void, function))
+            events |= RETURNS | SUSPENDS
+        if events:
+            sys.monitoring.set_local_events(session.monitoring_tool, code, events)
+        set_note(code, note)
+    except BaseException as error:
+        report(error)
+        return 0
+    return note
+
+
+def classify_running_frames() -> None:
+    """They will not start again, but one may be watched, or call `os._exit`."""
+    frame: Any = sys._getframe()
+    while frame is not None:
+        if not note_on(cast(ObjectPointer, frame.f_code)):
+            classify_code(frame.f_code, frame.f_globals)
+        frame = frame.f_back
+
+
+@cython.cfunc
+def function_for(code: CodeType, namespace: Any) -> Function:
+    filename = code.co_filename
+    source = sources.get(filename, False)
+    if source is False:
+        if len(sources) >= MOST_KNOWN_FILES:
+            sources.clear()
+        source = sources[filename] = session.project_code.classify(filename, namespace)
+    marks = marked.get(id(code))
+    if marks is None:
+        if source is None or folds_into_caller(code):
+            return None
+    elif marks.ignored:
+        return None
+    elif source is None:  # a mark counts a function wherever it is
+        module = str(namespace.get("__name__"))
+        source = Source(module, module.replace(".", "/") + ".py", filename, "installed")
+    function: Function = functions.get(id(code))
+    if function is None:
+        function = functions.setdefault(id(code), Function(code, source))
+        function.weak = ref(code, partial(functions.pop, id(code)))
+        flag_wrapper(function)
+    if marks is not None:
+        function.apply(marks)
+    if code.co_name in tool_names:
+        function.traits |= NAMED_LIKE_TOOL
+    return function
+
+
+def follow_to_its_end(code: CodeType) -> None:
+    """Switch on the events that a call placed on a frame of this library code needs."""
+    if note_on(cast(ObjectPointer, code)) == LIBRARY:
+        sys.monitoring.set_local_events(
+            session.monitoring_tool,
+            code,
+            sys.monitoring.get_local_events(session.monitoring_tool, code) | RETURNS | SUSPENDS,
+        )
+        set_note(code, cast(cython.size_t, cast(p_void, NO_HOOKS)) | LIBRARY)
+
+
+def expect_tool_named(name: str) -> None:
+    """Have the calls of every function with this name looked at, from now on."""
+    if name not in tool_names:
+        if len(tool_names) >= MOST_TOOL_NAMES:
+            tool_names.clear()
+        tool_names.add(name)
+        function: Function
+        for function in functions.values():
+            if function.code.co_name == name:
+                function.traits |= NAMED_LIKE_TOOL
+
+
+@cython.cfunc
+def folds_into_caller(code: CodeType) -> cython.bint:
+    """Lambdas, comprehensions, class bodies and the functions that the compiler makes for annotations."""
+    name = code.co_name
+    return name != "<module>" and (name.startswith("<") or name == "__annotate__" or not code.co_flags & CO_OPTIMIZED)
+
+
+@cython.cfunc
+def flag_wrapper(function: Function) -> None:
+    if session.program_withholds and function.traits & MAY_WRAP:
+        function.traits |= MAY_WRAP_WITHHELD
+
+
+@cython.cfunc
+def note_withholding(marks: Marks) -> None:
+    """Finding what a call wraps takes time, which a program that withholds nothing is spared."""
+    if not session.program_withholds and withheld_by(marks):
+        session.program_withholds = True
+        for function in functions.values():
+            flag_wrapper(function)
+
+
+def _marked_late(code: CodeType, marks: Marks) -> None:
+    """Have code that has already run looked at again."""
+    note_withholding(marks)
+    note: cython.size_t = note_on(cast(ObjectPointer, code))
+    if note == LIBRARY and not marks.ignored:
+        sys.monitoring.restart_events()
+    if note == LIBRARY or not note & LIBRARY:
+        set_note(code, 0)
+
+
+watches = cython.declare(dict, {})
+# By the watches that each stands for.
+combined_watches = cython.declare(dict, {})
+
+
+@cython.cclass
+class Watch:
+    """The hooks of one function."""
+
+
+def watch(
+    suffix: str,
+    qualname: str,
+    *,
+    started: Hook | None = None,
+    resumed: Hook | None = None,
+    yielded: Hook | None = None,
+    returned: Hook | None = None,
+    raised: Hook | None = None,
+) -> None:
+    """Have hooks called for the function in any file whose path ends in `suffix`. Do this before recording starts.
+
+    A hook gets the frame, and the value yielded, returned or raised. It must keep neither. Its exceptions become
+    evidence issues. The project's code is not recorded while a hook runs, so a hook should call none. The hooks
+    of several watches on one function run in the order that they were added.
+    """
+    entry: Watch = Watch()
+    entry.suffix, entry.started, entry.resumed = suffix, started, resumed
+    entry.yielded, entry.returned, entry.raised = yielded, returned, raised
+    watches.setdefault(qualname, []).append(entry)
+
+
+def watch_for(code: CodeType) -> Watch | None:
+    entry: Watch
+    found = tuple([entry for entry in watches.get(code.co_qualname, ()) if code.co_filename.endswith(entry.suffix)])
+    if len(found) > 1 and found not in combined_watches:
+        hooks = [(entry.started, entry.resumed, entry.yielded, entry.returned, entry.raised) for entry in found]
+        entry = combined_watches[found] = Watch()
+        entry.started, entry.resumed, entry.yielded, entry.returned, entry.raised = [
+            each if any(each) else None for each in zip(*hooks, strict=True)
+        ]
+    return combined_watches.get(found, found[0]) if found else None
+
+
+NO_HOOKS = cython.declare(Watch, Watch())

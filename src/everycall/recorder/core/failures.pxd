@@ -1,0 +1,41 @@
+from cpython.object cimport PyObject
+from libc.stdint cimport int64_t, uint64_t
+
+from everycall.recorder.core.functions cimport Function
+from everycall.recorder.core.links cimport LogicalThread
+from everycall.recorder.core.retained cimport RetainedCall
+from everycall.recorder.core.state cimport Batch, Record, Run, Value
+from everycall.recorder.core.structs cimport Call, Held, Node
+
+cdef class RaisedError(Record):
+    cdef uint64_t number, run_number, call, thread
+    cdef Node *node
+    cdef Function function
+    cdef int offset
+    cdef int64_t at
+    cdef bint rethrown, fatal
+    cdef str type_name
+    cdef Value value
+    cpdef prepare(self, Batch batch)
+    cpdef fact(self, Batch batch)
+
+cdef class Failure:
+    cdef RaisedError thrown
+    cdef RetainedCall kept
+    cdef LogicalThread begun_thread
+    cdef Function function
+    cdef Node *node
+    cdef void *error
+    cdef void *code
+    cdef uint64_t run_number, call, parent_call, anchor, thread
+    cdef int64_t born, ended, duration
+    cdef Held held
+    cdef int traits
+
+cdef call_failed(Call *call, BaseException error, int64_t at)
+cdef promote(Run run, BaseException error)
+cdef void forget_failure_at(PyObject *frame_object) noexcept
+cdef decide(Run run)
+
+cdef int ending_of(BaseException error) except -1
+cpdef bint is_clean_exit(BaseException error) except -1

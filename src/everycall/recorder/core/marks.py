@@ -1,0 +1,127 @@
+"""The decorators. Each only notes something about a function's code, and returns the same object."""
+
+from __future__ import annotations
+
+from _functools import partial  # type: ignore[import-not-found]
+from _weakref import ref
+from types import CodeType, FunctionType, MethodType
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from collections.abc import Callable
+    from typing import overload
+
+
+class Marks:
+    entrypoint = ignored = False
+    inputs = output = error = True
+    reasons: tuple[str, ...] = ()  # why every call is retained
+    tool_names: tuple[str, ...] = ()  # under which a framework offers it to a model
+
+    def __init__(self, code: CodeType) -> None:
+        self.weak = ref(code, partial(marked.pop, id(code)))
+
+
+# By the id of the code, since equal code objects may come from different files.
+marked: dict[int, Marks] = {}
+listeners: list[Callable[[CodeType, Marks], None]] = []
+
+
+def mark(target: object, reason: str | None = None, **changes: bool) -> None:
+    if (functions := functions_in(target)) is None:
+        _mark_code(_code_of(target), reason, changes, ())
+    for function in functions or ():
+        _mark_code(_code_of(function), reason, changes, (target.name,))  # type: ignore[attr-defined]
+
+
+def _mark_code(code: CodeType, reason: str | None, changes: dict[str, bool], tool_names: tuple[str, ...]) -> None:
+    marks = marked.get(id(code)) or marked.setdefault(id(code), Marks(code))
+    vars(marks).update(changes)
+    # Tools that are made afresh for each request share their code, and two names say as much as more.
+    marks.tool_names = tuple(dict.fromkeys(marks.tool_names + tool_names))[:2]
+    if reason is not None and reason not in marks.reasons:
+        marks.reasons += (reason,)
+    for listener in listeners:
+        listener(code, marks)
+
+
+def _code_of(target: object) -> CodeType:
+    """The innermost function, because a wrapper's code is shared by everything that it wraps."""
+    found, inner = None, target
+    for _ in range(100):
+        if isinstance(inner, FunctionType):
+            found = inner.__code__
+        for name in ("__wrapped__", "__func__", "fget", "func"):
+            if (wrapped := getattr(inner, name, None)) is not None:
+                inner = wrapped
+                break
+        else:
+            break
+    if found is None:
+        raise TypeError(f"everycall can mark only a Python function, not a {type(target).__name__}.")
+    return found
+
+
+def entrypoint[F](function: F) -> F:
+    """Make each call the root of a run. Inside another open run it is a retained call of that run."""
+    mark(function, entrypoint=True)
+    return function
+
+
+def llm[F](function: F) -> F:
+    """Make each call the LLM call of the model requests below it, and retain it."""
+    mark(function, "llm")
+    return function
+
+
+def tool[F](function: F) -> F:
+    """Record each call as a tool call, whether or not a model asked for it under this name."""
+    mark(function, "tool")
+    return function
+
+
+def ignore[F](function: F) -> F:
+    """Fold the function into its caller: it is not counted, and its callees count as the caller's."""
+    mark(function, ignored=True)
+    return function
+
+
+if TYPE_CHECKING:
+
+    @overload
+    def capture[F](function: F, /) -> F: ...
+    @overload
+    def capture[F](*, inputs: bool = True, output: bool = True, error: bool = True) -> Callable[[F], F]: ...
+
+
+def capture(function: object = None, /, *, inputs: bool = True, output: bool = True, error: bool = True) -> object:
+    """Retain every call, with the values chosen. One that is switched off is never read, here or in a call below."""
+
+    def decorate(function: object) -> object:
+        mark(function, "manual", inputs=inputs, output=output, error=error)
+        return function
+
+    return decorate if function is None else decorate(function)
+
+
+# By a class's top-level package and name: the attributes that may hold its function. A row covers subclasses too.
+HOLDERS = {
+    ("agents", "FunctionTool"): ("__wrapped__", "on_invoke_tool"),
+    ("langchain_core", "BaseTool"): ("func", "coroutine", "_run", "_arun"),
+    ("pydantic_ai", "Tool"): ("function",),
+}
+
+
+def functions_in(target: object) -> list[object] | None:
+    """None for what is no tool object. The framework's own functions are left out, as all its tools share them."""
+    for base in type(target).__mro__:
+        package = base.__module__.partition(".")[0]
+        if (attributes := HOLDERS.get((package, base.__name__))) is not None:
+            held = (getattr(target, attribute, None) for attribute in attributes)
+            return [
+                function
+                for function in held
+                if isinstance(function, FunctionType | MethodType)
+                and str(function.__module__).partition(".")[0] != package
+            ]
+    return None

@@ -1,0 +1,185 @@
+# cython: binding=False
+"""The retention policy: what becomes of roots, marked calls, errors and slow calls as they begin and end."""
+
+from __future__ import annotations
+
+import cython
+from cython import NULL, address, cast
+from cython.cimports.everycall.recorder.core.calls import (
+    Extras,
+    Hosting,
+    end_wait,
+    extras_of,
+    host,
+    parent_of,
+    unhost,
+)
+from cython.cimports.everycall.recorder.core.failures import call_failed, decide, is_clean_exit, promote
+from cython.cimports.everycall.recorder.core.functions import Function, Site
+from cython.cimports.everycall.recorder.core.links import end_thread, enter_run, leave_run
+from cython.cimports.everycall.recorder.core.retained import RetainedCall, keep, kept_of
+from cython.cimports.everycall.recorder.core.state import PENDING, Run, Value, capture_value, session
+from cython.cimports.everycall.recorder.core.structs import (
+    CANCELLED,
+    ENTRYPOINT,
+    ERRORED,
+    EXITED,
+    GENERATOR,
+    MODULE,
+    NAMED_LIKE_TOOL,
+    NO_OUTPUT,
+    RUNNING,
+    SLOW_BELOW,
+    SUCCEEDED,
+    SYNTHETIC,
+    CallPointer,
+)
+from cython.cimports.everycall.recorder.core.tape import trigger_dump
+from cython.cimports.everycall.recorder.core.tree import add_root
+from cython.cimports.everycall.recorder.platform.clock import now
+from cython.cimports.libc.stdint import int64_t
+
+from everycall.content.capture.attributes import class_name
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from typing import Any
+
+
+def open_run(kind: str, function: Function, parent: Run | None) -> Run:
+    run: Run = Run(kind, function, None if parent is None else parent.id, now())
+    if parent is not None and parent.tags is not None:
+        run.tags = parent.tags.copy()
+    add_root(run)
+    return run
+
+
+def begin_root(call: CallPointer, site: Site | None) -> None:
+    run: Run = cast(Run, call.node.run)
+    call.thread = call.anchor = 0
+    call.born = call.resumed = run.born
+    run.root_call = call.id
+    extras_of(call).is_root = True
+    kept: RetainedCall = keep(call, "root")
+    kept.site = site
+    if not call.traits & SYNTHETIC:
+        begin_marked(call)
+        run.input = kept.arguments
+    # A generator would leave the run in its consumer's context.
+    if run.kind != "main" and not call.traits & GENERATOR:
+        enter_run(call)
+
+
+def begin_marked(call: CallPointer) -> None:
+    reasons = cast(Function, call.function).reasons
+    for reason in reasons:
+        keep(call, reason)
+    if kept_of(call) is None and call.traits & ENTRYPOINT:  # inside another run
+        keep(call, "manual")
+    if call.traits & NAMED_LIKE_TOOL or "tool" in reasons:
+        session.tool_begins(call)
+    if kept_of(call) is not None:
+        kept_of(call).take_arguments(call.frame, NULL, "entry")
+
+
+def begin_handler(call: CallPointer) -> None:
+    """The function that a request, task or test was for is retained like a root."""
+    cast(Run, call.node.run).handler = cast(Function, call.function)
+    keep(call, "root")
+    begin_marked(call)
+
+
+def call_ended(call: CallPointer, ending: cython.int, outcome: object, at: int64_t, has_frame: cython.bint) -> None:
+    """`outcome` is the result or the exception. A call that ended unseen has neither that nor a frame to read."""
+    extras: Extras = cast(Extras, call.extras) if call.extras else None
+    if extras is not None:
+        while extras.waits:
+            end_wait(call, at)
+        pass_on_hosted_runs(call, extras, at)
+    is_root: cython.bint = extras is not None and extras.is_root
+    slowest: cython.bint = call.total > session.slow_ns and note_slow(call)
+    if slowest:
+        keep(call, "latency")
+        if has_frame:
+            kept_of(call).take_arguments(call.frame, address(call.held), "end")
+    kept: RetainedCall = kept_of(call)
+    if ending == ERRORED and outcome is not None:
+        call_failed(call, outcome, at)
+    elif kept is not None:
+        result: Value = None
+        if ending == SUCCEEDED and has_frame and not call.traits & NO_OUTPUT:
+            result = capture_value(kept.run, outcome)
+        kept.end(ending, at, call.total)
+        kept.result = result or kept.result
+        kept.settled = not is_root
+    if extras is not None and extras.notes is not None:
+        extras.notes.call_ended(outcome if ending == ERRORED else None)
+    if extras is not None and extras.begins_thread:
+        end_thread(call, ending, at)
+    if slowest:
+        trigger_dump(cast(Run, call.node.run), "policy", call)
+    if is_root:
+        end_root(call, ending, outcome, at)
+
+
+@cython.cfunc
+def pass_on_hosted_runs(call: CallPointer, extras: Extras, at: int64_t) -> None:
+    """A call that returns inside a block that it opened, as `__enter__` does, leaves the block to its caller."""
+    if extras.hosted:
+        hosted = extras.hosted[:]
+        for hosting in reversed(hosted):
+            unhost(hosting, at)
+        if call.below and call.below.state == RUNNING and call.below.frame:
+            for hosting in hosted:
+                host(hosting, call.below, at)
+
+
+@cython.cfunc
+def note_slow(call: CallPointer) -> cython.bint:
+    """Clear everything above a slow call of the blame, and say whether this one takes it."""
+    above: CallPointer = parent_of(call)
+    while above:
+        above.traits |= SLOW_BELOW
+        if above.extras != NULL and cast(Extras, above.extras).hosted:
+            for hosting in cast(Extras, above.extras).hosted:
+                if cast(Hosting, hosting).root != call:
+                    cast(Hosting, hosting).root.traits |= SLOW_BELOW
+        above = parent_of(above)
+    return not call.traits & (SLOW_BELOW | MODULE) and call.id != session.main.root_call
+
+
+def fail_run(run: Run, error: BaseException | None) -> None:
+    """Say that the run is failing, while the error's frames can still be read."""
+    run.failing = True
+    if error is not None:
+        run.error_type = class_name(type(error))
+        promote(run, error)
+
+
+def take_outcome(run: Run, ending: cython.int, outcome: Any) -> None:
+    if ending == ERRORED:
+        fail_run(run, outcome)
+    elif ending == EXITED and not is_clean_exit(outcome):
+        run.failing, run.error_type = True, "SystemExit"
+
+
+@cython.cfunc
+def end_root(call: CallPointer, ending: cython.int, outcome: object, at: int64_t) -> None:
+    run: Run = cast(Run, call.node.run)
+    leave_run(call)
+    if outcome is not None:
+        take_outcome(run, ending, outcome)
+    run.status = "failed" if run.failing else "cancelled" if ending == CANCELLED else "succeeded"
+    if run.output is not PENDING:  # a synthetic root has no result, but may have been given one
+        kept_of(call).result = run.output
+    run.duration, run.output = at - run.born, kept_of(call).result
+    kept_of(call).settle()
+    decide(run)
+    if run.failing:
+        trigger_dump(run, "error", call)
+    # To its caller, the time in a related run is waiting.
+    caller: CallPointer = parent_of(call)
+    if caller and caller == call.below:
+        moved: int64_t = min(call.total, caller.inner)
+        caller.inner -= moved
+        caller.waited += moved

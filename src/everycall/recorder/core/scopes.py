@@ -1,0 +1,249 @@
+# cython: binding=False
+"""Runs that no function roots: `main`, a `with run()` block, a request."""
+
+from __future__ import annotations
+
+import cython
+from cython import NULL, cast
+from cython.cimports.cpython.ref import Py_XDECREF, Py_XINCREF
+from cython.cimports.everycall.content.snapshot import Snapshot
+from cython.cimports.everycall.recorder.core.callbacks import close_call, open_frameless
+from cython.cimports.everycall.recorder.core.calls import Hosting, begin_wait, end_wait, host, unhost
+from cython.cimports.everycall.recorder.core.failures import call_failed, ending_of
+from cython.cimports.everycall.recorder.core.functions import Function, synthetic
+from cython.cimports.everycall.recorder.core.links import caller_of, enter_run, leave_run, set_main_root, thread_link
+from cython.cimports.everycall.recorder.core.policy import begin_root, fail_run, open_run, take_outcome
+from cython.cimports.everycall.recorder.core.retained import RetainedCall, kept_of
+from cython.cimports.everycall.recorder.core.state import (
+    NOT_CAPTURED,
+    Run,
+    Value,
+    capture_arguments,
+    capture_value,
+    session,
+)
+from cython.cimports.everycall.recorder.core.structs import (
+    AWAITABLE,
+    CANCELLED,
+    ERRORED,
+    GENERATOR,
+    NO_INPUTS,
+    NO_OUTPUT,
+    SUCCEEDED,
+    CallPointer,
+    withheld_below,
+)
+from cython.cimports.everycall.recorder.core.tape import rename_run
+from cython.cimports.everycall.recorder.core.tree import rename_root
+from cython.cimports.everycall.recorder.platform.clock import now
+from cython.cimports.everycall.recorder.platform.interpreter import (
+    FramePointer,
+    ObjectPointer,
+    PyEval_GetFrame,
+    PyThreadState_Get,
+    frame_of,
+    running_frame,
+)
+
+from everycall.recorder.core.functions import withheld_by
+from everycall.recorder.core.marks import marked
+from everycall.recorder.platform import process
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from types import FrameType
+    from typing import Any
+
+waiting_frames = cython.declare(set, set())
+
+
+@cython.cclass
+class Scope:
+    """A run with a synthetic root call, from when this is made until `close`.
+
+    With `named` false the name is provisional, and nothing of the run is written until `rename` or `close`.
+    A run that comes from `outside` has no parent, whatever its thread or task did before.
+    """
+
+    run = cython.declare(Run, visibility="readonly")
+    root: CallPointer
+    hosting: Hosting
+    ending: cython.int
+    suspended: cython.bint
+
+    def __init__(self, kind: str, name: str, named: bool = True, outside: bool = False) -> None:
+        if kind != "main":
+            process.notice_fork()
+        frame: FramePointer = running_frame(PyThreadState_Get())
+        caller: CallPointer = NULL if kind == "main" else block_owner(frame)
+        parent: Run = None
+        withheld: cython.int = 0
+        if kind != "main" and not outside:
+            parent = cast(Run, caller.under.run) if caller else thread_link(frame).run
+            withheld = withheld_below(caller.traits) if caller else thread_link(frame).withheld
+        self.run = open_run(kind, synthetic(name), parent)
+        self.run.named = named
+        self.root = open_frameless(self.run.function, self.run.root, caller)
+        self.root.traits |= withheld
+        if kind == "main":
+            session.main = self.run
+            set_main_root(self.root)
+        begin_root(self.root, None)
+        self.run_under(caller, self.run.born)
+
+    @cython.cfunc
+    def run_under(self, caller: CallPointer, at: cython.longlong) -> None:
+        if caller and caller.frame:
+            self.hosting = Hosting.__new__(Hosting)
+            self.hosting.root = self.root
+            host(self.hosting, caller, at)
+        else:
+            # A call that awaits tells an awaitable caller so, and the two do not both count the wait.
+            self.root.traits |= AWAITABLE
+            self.root.below = caller
+
+    @cython.cfunc
+    @cython.exceptval(check=False)
+    def is_open(self) -> cython.bint:
+        """It may also have been ended by the process's exit, or left behind by a fork."""
+        return bool(self.root.id == self.run.root_call)
+
+    def rename(self, name: str) -> None:
+        if not self.run.named and self.is_open():
+            function: Function = synthetic(name)
+            rename_run(self.run.number, self.run.born, self.run.function.id ^ function.id)
+            rename_root(self.run, function)
+            Py_XINCREF(cast(ObjectPointer, function))
+            Py_XDECREF(self.root.function)
+            self.root.function = cast(ObjectPointer, function)
+            self.run.named = True
+
+    def keep_input(self, names: tuple[str, ...], values: list[Any], cut: bool = False) -> None:
+        """Keep these as the root's arguments, in place of any kept before. `cut` says that a part is missing."""
+        if self.is_open():
+            kept: RetainedCall = kept_of(self.root)
+            kept.arguments = self.run.input = capture_arguments(self.run, names, values, self.run.failing)
+            mark_cut(self.run.input, cut)
+            kept.taken_at = "entry"
+            kept.changed()
+
+    def keep_output(self, value: object, cut: bool = False) -> None:
+        if self.is_open():
+            self.run.output = capture_value(self.run, value)
+            mark_cut(self.run.output, cut)
+
+    def withhold_output(self) -> None:
+        if self.is_open():
+            self.run.output = NOT_CAPTURED
+
+    def may_keep(self) -> tuple[bool, bool]:
+        """Whether the marks on the run's handler, and on the calls above the run, allow its input and its output."""
+        traits: cython.int = self.root.traits if self.is_open() else 0
+        if (marks := marked.get(id(self.run.handler))) is not None:  # it is still the code that has yet to be called
+            traits |= withheld_by(marks)
+        elif type(self.run.handler) is Function:
+            traits |= cast(Function, self.run.handler).traits
+        return traits & NO_INPUTS == 0, traits & NO_OUTPUT == 0
+
+    def set_field(self, name: str, value: object) -> None:
+        if self.run.fields is None:
+            self.run.fields = {}
+        self.run.fields[name] = value
+
+    def suspend(self) -> None:
+        """The library's coroutine that spans the run has suspended. A hosting call keeps that time itself."""
+        if self.is_open() and self.hosting is None and not self.suspended:
+            if self.root.child_suspended:
+                self.root.child_suspended = 0
+            else:
+                self.suspended = True
+                self.root.node.awaits += 1
+                begin_wait(self.root)
+
+    def resume(self) -> None:
+        if self.is_open() and self.suspended:
+            self.suspended = False
+            end_wait(self.root, now())
+
+    def step_out(self) -> None:
+        """Leave the run open while this thread does other work, as a client does between a response's chunks."""
+        if self.is_open():
+            if self.hosting is not None:
+                unhost(self.hosting, now())
+            self.hosting, self.root.below, self.suspended = None, NULL, True
+            leave_run(self.root)
+            begin_wait(self.root)
+
+    def step_in(self) -> None:
+        if self.is_open() and self.suspended:
+            self.resume()
+            self.run_under(block_owner(running_frame(PyThreadState_Get())), now())
+            enter_run(self.root)
+
+    def fail(self) -> None:
+        """Fail the run though there is no error to show for it."""
+        if self.is_open():
+            fail_run(self.run, None)
+
+    def cancel(self) -> None:
+        """Have the root end as cancelled, unless an error is to end it."""
+        if self.ending == SUCCEEDED:
+            self.ending = CANCELLED
+
+    def end_later_with(self, error: BaseException) -> None:
+        """Take all that is needed from the error that will end the root, so that it need not be kept until `close`."""
+        if self.is_open() and not self.run.error_type:
+            self.ending = ending_of(error)
+            if self.ending == ERRORED:
+                call_failed(self.root, error, now())
+            take_outcome(self.run, self.ending, error)
+
+    def close(self, error: BaseException | None = None) -> None:
+        if self.is_open():
+            self.run.named = True
+            if self.hosting is not None:
+                unhost(self.hosting, now())
+            if error is None or self.ending != SUCCEEDED:
+                close_call(self.root, self.ending, NULL, False)
+            else:
+                close_call(self.root, ending_of(error), cast(ObjectPointer, error), False)
+
+
+@cython.cfunc
+def mark_cut(value: Value, cut: cython.bint) -> None:
+    if cut and value.snapshot is not None:
+        cast(Snapshot, value.snapshot).incomplete = True
+
+
+@cython.cfunc
+def block_owner(frame: FramePointer) -> CallPointer:
+    """The call whose body a block opened here spans. That of a `@contextmanager` generator is its user's."""
+    caller: CallPointer = caller_of(frame, False)
+    while caller and caller.frame and caller.traits & GENERATOR and caller.below and entered_by_contextlib(caller):
+        caller = caller.below
+    return caller
+
+
+@cython.cfunc
+def entered_by_contextlib(call: CallPointer) -> cython.bint:
+    frame_object = cast(object, cast(cython.p_void, PyEval_GetFrame()))
+    while frame_object is not None and frame_of(frame_object) != call.frame:
+        frame_object = frame_object.f_back
+    consumer = frame_object and frame_object.f_back
+    return consumer is not None and consumer.f_code.co_name in ("__enter__", "__aenter__")
+
+
+def begin_waiting(frame: FrameType) -> None:
+    """Count the time in a library's frame as await time of the call that it works for."""
+    caller: CallPointer = caller_of(frame_of(frame), False)
+    if caller:
+        waiting_frames.add(id(frame))
+        begin_wait(caller)
+
+
+def end_waiting(frame: FrameType, _: object) -> None:
+    if id(frame) in waiting_frames:
+        waiting_frames.remove(id(frame))
+        caller: CallPointer = caller_of(frame_of(frame), False)
+        if caller:
+            end_wait(caller, now())

@@ -1,0 +1,220 @@
+# cython: binding=False
+"""See work being spawned, and event loops being run.
+
+Threads and executors are Python functions, which are watched. Tasks and callbacks are made by C functions, which
+have no frames. Those are seen where they are called: code that names one gets CALL events, and each of its call
+sites switches the event off again when it turns out to call something else.
+"""
+
+from __future__ import annotations
+
+import sys
+from _contextvars import copy_context
+from _functools import partial  # type: ignore[import-not-found]
+from _weakref import ref
+from types import BuiltinFunctionType, CoroutineType, FunctionType, MethodDescriptorType, MethodType
+
+import cython
+from cython import NULL, cast, p_void
+from cython.cimports.cpython.ref import Py_XDECREF
+from cython.cimports.everycall.recorder.core.calls import (
+    Extras,
+    allocate,
+    begin_wait,
+    end_wait,
+    extras_of,
+    slot_of,
+    table,
+)
+from cython.cimports.everycall.recorder.core.classify import CALLED_NAMES
+from cython.cimports.everycall.recorder.core.links import (
+    COPY_LINK,
+    TASK_LINK,
+    THREAD_LINK,
+    Link,
+    adopted,
+    caller_of,
+    new_link,
+    note_adoption,
+    pass_to_copies,
+)
+from cython.cimports.everycall.recorder.core.structs import FREE, THREAD_BASE, CallPointer, CallSlot
+from cython.cimports.everycall.recorder.platform.clock import now
+from cython.cimports.everycall.recorder.platform.faults import report
+from cython.cimports.everycall.recorder.platform.interpreter import (
+    Arguments,
+    FramePointer,
+    PyThreadState_Get,
+    frame_of,
+    local_in,
+    running_frame,
+)
+
+from everycall.content.capture.attributes import class_name
+from everycall.recorder.core.classify import watch
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from collections.abc import Callable
+    from types import FrameType
+    from typing import Any
+
+DISABLE = cython.declare(object, sys.monitoring.DISABLE)
+MAKES_TASK, COPIES_CONTEXT, RUNS_LOOP, MAY_CHANGE = "task", "copy", "loop", "may change"
+# The methods of uvloop's loop and of asyncio's futures.
+METHODS = cython.declare(
+    dict,
+    {
+        "create_task": MAKES_TASK,
+        **dict.fromkeys(("call_soon", "call_soon_threadsafe", "call_later", "call_at"), COPIES_CONTEXT),
+        **dict.fromkeys(("add_done_callback", "add_reader", "add_writer"), COPIES_CONTEXT),
+        **dict.fromkeys(("run_forever", "run_until_complete"), RUNS_LOOP),
+    },
+)
+
+system_call_hooks = cython.declare(dict, {})
+# By id, with the method, so that the id is not reused.
+method_roles = cython.declare(dict, {})
+# Links by the id of a thread or an executor's job that has yet to run.
+handed = cython.declare(dict, {})
+
+
+def before_system_call(name: str, hook: Callable[[object], None]) -> None:
+    """Have a hook called with the first argument, before any call of this C function of `os` by its own name."""
+    system_call_hooks[name] = hook
+    CALLED_NAMES.add(name)
+
+
+@cython.cfunc
+def role_of(callee: Any) -> object:
+    if type(callee) is MethodType:
+        callee = callee.__func__
+    kind = type(callee)
+    if kind is type:
+        tasks = sys.modules.get("asyncio.tasks")
+        return MAKES_TASK if issubclass(callee, (getattr(tasks, "Task", ()), getattr(tasks, "_PyTask", ()))) else None
+    if kind is FunctionType:  # asyncio's own loop is seen further in, but this site may meet uvloop's too
+        return MAY_CHANGE if callee.__name__ in METHODS and "uvloop" in sys.modules else None
+    if callee is copy_context:
+        return COPIES_CONTEXT
+    if kind is BuiltinFunctionType:
+        return (system_call_hooks if callee.__module__ == "posix" else METHODS).get(callee.__name__)
+    if (role := method_roles.get(cast(cython.size_t, cast(p_void, callee)))) is not None:
+        return role[0]
+    if (kind is MethodDescriptorType or class_name(kind) == "cython_function_or_method") and callee.__name__ in METHODS:
+        return method_roles.setdefault(id(callee), (METHODS[callee.__name__], callee))[0]
+    return None
+
+
+def on_call(callee: p_void, arguments: Arguments, count: cython.size_t, names: p_void) -> object:
+    try:
+        role: Any = role_of(cast(object, arguments[2]))
+        frame: FramePointer = running_frame(PyThreadState_Get())
+        if role is None:
+            return DISABLE
+        if role is MAKES_TASK:
+            task_is_made(frame, cast(object, arguments[0]), cast(object, arguments[3]))
+        elif role is COPIES_CONTEXT:
+            pass_to_copies(new_link(COPY_LINK, frame))
+        elif role is RUNS_LOOP:
+            count_loop(frame, 1)
+        elif role is not MAY_CHANGE:
+            role(cast(object, arguments[3]))
+    except BaseException as error:
+        report(error)
+    return None
+
+
+def on_call_ended(callee: p_void, arguments: Arguments, count: cython.size_t, names: p_void) -> object:
+    try:
+        if role_of(cast(object, arguments[2])) is RUNS_LOOP:
+            count_loop(running_frame(PyThreadState_Get()), -1)
+    except BaseException as error:
+        report(error)
+    return None
+
+
+@cython.cfunc
+def task_is_made(frame: FramePointer, code: Any, first_argument: object) -> None:
+    link: Link = new_link(TASK_LINK, frame)
+    pass_to_copies(link)
+    if "context" in code.co_varnames:
+        has_context = local_in(frame, "context") is not None
+    else:
+        options = local_in(frame, "kwargs")
+        has_context = type(options) is dict and options.get("context") is not None
+        for constant in code.co_consts:
+            has_context = has_context or (type(constant) is tuple and "context" in constant)
+    coroutine = first_argument if type(first_argument) is CoroutineType else local_in(frame, "coro")
+    if has_context and type(coroutine) is CoroutineType:
+        file_under(adopted, coroutine, link)
+        note_adoption(link)
+
+
+@cython.cfunc
+def file_under(links: dict[int, Link], owner: object, link: Link) -> None:
+    links[id(owner)] = link
+    link.weak = ref(owner, partial(links.pop, id(owner)))
+
+
+@cython.cfunc
+def count_loop(frame: FramePointer, change: cython.int) -> None:
+    caller: CallPointer = caller_of(frame, False)
+    extras: Extras = extras_of(caller) if caller else None
+    if extras is not None and extras.loops + change >= 0:
+        extras.loops += change
+        if change > 0:
+            begin_wait(caller)
+        else:
+            end_wait(caller, now())
+
+
+def _loop_starts(frame: FrameType, _: object) -> None:
+    count_loop(frame_of(frame), 1)
+
+
+def _loop_stops(frame: FrameType, _: object) -> None:
+    count_loop(frame_of(frame), -1)
+
+
+def _hand_over(frame: FrameType, _: object) -> None:
+    work = local_in(frame_of(frame), "self")
+    link: Link = new_link(THREAD_LINK, frame_of(frame))
+    link.name = getattr(work, "_name", None)
+    file_under(handed, work, link)
+
+
+def _take_over(frame: FrameType, _: object) -> None:
+    """Attach the link to the frame at the bottom of the work. The thread's context is left alone."""
+    bottom: FramePointer = frame_of(frame)
+    link: Link = handed.pop(id(local_in(bottom, "self")), None)
+    slot: CallSlot = slot_of(bottom)
+    if link is not None:
+        link.weak = None
+        entry: CallPointer = allocate()
+        table.spare, entry.next, slot[0] = entry.next, slot[0], entry
+        entry.frame, entry.code, entry.state, entry.traits = bottom, bottom.code, THREAD_BASE, 0
+        entry.context = entry  # which no thread's is, so the entry never passes for a caller
+        extras_of(entry).link = link
+
+
+def _work_ends(frame: FrameType, _: object) -> None:
+    slot: CallSlot = slot_of(frame_of(frame))
+    entry: CallPointer = slot[0]
+    if entry and entry.state == THREAD_BASE:
+        slot[0], entry.next, table.spare = entry.next, table.spare, entry
+        cast(Extras, entry.extras).link = None
+        Py_XDECREF(entry.extras)
+        entry.state, entry.extras = FREE, NULL
+
+
+def install() -> None:
+    CALLED_NAMES.update((*METHODS, "Task", "copy_context"))
+    loop = {"started": _loop_starts, "returned": _loop_stops, "raised": _loop_stops}
+    work = {"started": _take_over, "returned": _work_ends, "raised": _work_ends}
+    watch("/asyncio/base_events.py", "BaseEventLoop.run_forever", **loop)
+    watch("/trio/_core/_run.py", "run", **loop)
+    watch("/threading.py", "Thread.start", started=_hand_over)
+    watch("/threading.py", "Thread._bootstrap_inner", **work)
+    watch("/concurrent/futures/thread.py", "_WorkItem.__init__", started=_hand_over)
+    watch("/concurrent/futures/thread.py", "_WorkItem.run", **work)

@@ -1,0 +1,200 @@
+"""Read what a run's ledger was told, keep its exact totals, and make its rows. One thread at a time is in here."""
+
+from __future__ import annotations
+
+from typing import TYPE_CHECKING, Any
+
+from everycall.evidence.facts import ModelRequest, Usage
+from everycall.formats import reading
+from everycall.recorder.core.state import count_issue
+from everycall.recorder.models.pairing import ToolPairing
+from everycall.recorder.models.rows import LEFT, LOST_CONTENT, READ, WITHHELD, Json, RequestRow, Row, UsageRow
+from everycall.recorder.platform.faults import report
+
+if TYPE_CHECKING:
+    from everycall.recorder.core.state import Batch, Run
+    from everycall.recorder.models.attempts import Attempt
+    from everycall.recorder.models.origins import Notes
+    from everycall.recorder.models.tools import Execution
+
+TOKENS = ("input_tokens", "output_tokens", "cached_input_tokens", "cache_write_tokens", "reasoning_tokens")
+NOT_ON_THE_RUN = ("provider_errors", "parse_errors", "cache_write_tokens")
+MOST_AWAITING_RETRY = 4096
+
+
+class Requests:
+    """Those of one LLM call."""
+
+    def __init__(self) -> None:
+        self.steps = 0
+        self.last: RequestRow | None = None
+        # By `Attempt.identity`, then by number: when each failed, and its row.
+        self.failed: dict[object, dict[int, tuple[int, RequestRow]]] = {}
+        self.failures = 0
+
+    def note_failure(self, attempt: Attempt) -> None:
+        alike = self.failed.setdefault(attempt.identity(), {})
+        alike[attempt.number] = (attempt.failed_at or attempt.ended_at, attempt.row)
+        self.failures += 1
+        if self.failures > MOST_AWAITING_RETRY:
+            self._take(oldest := next(iter(self.failed)), next(iter(self.failed[oldest])))
+
+    def retried_by(self, attempt: Attempt) -> RequestRow | None:
+        if self.failed:
+            for number, (failed_at, _) in reversed(self.failed.get(attempt.identity(), {}).items()):
+                if failed_at <= attempt.born:
+                    return self._take(attempt.identity(), number)
+        return None
+
+    def _take(self, identity: object, number: int) -> RequestRow:
+        _, row = self.failed[identity].pop(number)
+        if not self.failed[identity]:
+            del self.failed[identity]
+        self.failures -= 1
+        return row
+
+
+class Accounting:
+    def __init__(self, run: Run) -> None:
+        self._run = run
+        self._usage: dict[tuple[int, str, str], UsageRow] = {}
+        self._changed: dict[Row[Any], None] = {}
+        self._tools = ToolPairing(run, self._changed)
+
+    def attempt_changed(self, attempt: Attempt) -> None:
+        attempt.posted = False
+        ending = attempt.ending  # read once, as the program's thread may end it meanwhile
+        row = attempt.row or self._begin(attempt)
+        if row.settled:
+            return
+        row.fact.http_status = attempt.status
+        if ending is not None:
+            self._finish(attempt, row, ending)
+        if (attempt.failed_at or row.fact.status == "provider_error") and not row.failed:
+            row.failed = True
+            attempt.notes.requests.note_failure(attempt)
+        if ending is not None:
+            row.weight, attempt.weight = attempt.weight, None
+            attempt.body = attempt.request = attempt.reply = None
+        self._changed[row] = self._changed[row.usage] = None
+
+    def parse_error(self, notes: Notes) -> None:
+        row = notes.requests and notes.requests.last
+        if row is not None and not row.failed:
+            self._add(row.usage, "parse_errors", 1)
+            self._changed[row.usage] = None
+
+    def execution_began(self, execution: Execution) -> None:
+        self._tools.began(execution)
+
+    def execution_ended(self, execution: Execution) -> None:
+        self._tools.ended(execution)
+
+    def _begin(self, attempt: Attempt) -> RequestRow:
+        body, notes, endpoint = attempt.body, attempt.notes, attempt.endpoint
+        request = attempt.read_request()
+        usage = self._usage_of(notes, endpoint.provider, request.model or "unknown", attempt.started_at)
+        requests = notes.requests = notes.requests or Requests()
+        retried = requests.retried_by(attempt)
+        requests.steps += retried is None
+        naming = attempt.naming or {}
+        fact = ModelRequest(
+            *(self._run.id, attempt.number, notes.call, 0),
+            *((requests.steps, 1) if retried is None else (retried.fact.step, retried.fact.attempt + 1)),
+            *(endpoint.provider, endpoint.operation, usage.fact.model, request.streamed, "running", attempt.started_at),
+            agent=naming["agent"][1] if "agent" in naming else None,
+            prompt_version=naming["prompt_version"][1] if "prompt_version" in naming else None,
+            previous_response_id=request.previous_response_id,
+            client_library=reading.client_library(attempt.user_agent),
+            instructions_hash=request.instructions_hash,
+            tool_schema_version=request.tool_schema_version,
+        )
+        row = attempt.row = requests.last = RequestRow(fact, usage)
+        if attempt.withholds_request:
+            row.content["request"] = WITHHELD
+        elif body is not None or attempt.content_lost:
+            row.content["request"] = LOST_CONTENT if body is None else Json(body)
+        else:
+            fact.request_state = "unsupported"
+            count_issue(self._run, "value_capture", "model_request", "request_body_streamed")
+        if request.problem:
+            count_issue(self._run, "value_capture", "model_request", "request_not_parsed")
+        self._add(usage, "llm_calls" if retried is None else "retries", 1)
+        # A request is without usage until its latest attempt reports some.
+        if retried is None or retried.reported_usage:
+            self._add(usage, "requests_without_usage", 1)
+        self._tools.request_sent(attempt, request.tool_results if retried is None else [])
+        return row
+
+    def _finish(self, attempt: Attempt, row: RequestRow, ending: str) -> None:
+        reply, fact = attempt.read_reply(ending), row.fact
+        if reply.complete or (attempt.overlong and ending == READ and not reply.error):
+            fact.status = "succeeded"
+        else:
+            fact.status = "cancelled" if ending == LEFT and not reply.error else "provider_error"
+        fact.duration_ns, fact.first_token_ns = attempt.ended_at - attempt.born, attempt.first_token_ns
+        fact.response_id, fact.response_model = reply.response_id, reply.response_model
+        fact.finish_reason = reply.finish_reason
+        row.settled, row.overlong = True, attempt.overlong
+        if reply.document is not None or reply.body:
+            content = Json(reply.body) if reply.document is None else reply.document
+            row.content["response"] = WITHHELD if attempt.withholds_reply else content
+        else:
+            fact.response_state = "not_applicable"
+        if reply.problem or attempt.overlong:
+            reason = "reply_too_long" if attempt.overlong else "reply_not_parsed"
+            count_issue(self._run, "value_capture", "model_request", reason)
+        self._add(row.usage, "provider_errors", int(fact.status == "provider_error"))
+        self._count_tokens(row, reply)
+        self._tools.reply_came(attempt, None if fact.status == "provider_error" else reply)
+
+    def _count_tokens(self, row: RequestRow, reply: Any) -> None:
+        fact, tokens = row.fact, reply.tokens
+        if not reply.complete and not reply.finish_reason:  # a count of the output so far is no total
+            tokens.output_tokens = tokens.reasoning_tokens = None
+        elif tokens.input_tokens is not None or tokens.output_tokens is not None:
+            row.reported_usage = True
+            self._add(row.usage, "requests_without_usage", -1)
+        for name in TOKENS:
+            if (count := getattr(tokens, name)) is not None:
+                setattr(fact, name, count)
+                self._add(row.usage, name, count)
+                if fact.attempt > 1 and name in TOKENS[:2]:
+                    self._run.fields["retry_tokens"] = self._run.fields.get("retry_tokens", 0) + count
+
+    def _usage_of(self, notes: Notes, provider: str, model: str, started_at: int) -> UsageRow:
+        key = (notes.node_serial, provider, model)
+        if key not in self._usage:
+            self._usage[key] = UsageRow(Usage(self._run.id, 0, provider, model, started_at), notes)
+        return self._usage[key]
+
+    def _add(self, usage: UsageRow, name: str, count: int) -> None:
+        setattr(usage.fact, name, (getattr(usage.fact, name) or 0) + count)
+        if name not in NOT_ON_THE_RUN:
+            self._run.fields[name] = self._run.fields.get(name, 0) + count
+
+    def write(self, batch: Batch) -> None:
+        rows = list(self._changed)
+        self._changed.clear()
+        for row in rows:
+            try:
+                row.write(self._run, batch)
+            except Exception as error:
+                report(error)
+
+    def drop_rows(self) -> None:
+        """Let go of the finished rows that were never written, and of all content. The totals stay."""
+        for row in list(self._changed):
+            if row.settled and not row.written:
+                del self._changed[row]
+                row.content.clear()
+                self._run.records_lost += 1
+                count_issue(self._run, "profiler", "structure", "records_dropped")
+            row.content, row.weight = dict.fromkeys(row.content, LOST_CONTENT), None
+
+    def settle(self, batch: Batch) -> None:
+        self._tools.settle_all()
+        for usage in self._usage.values():
+            usage.settled, self._changed[usage] = True, None
+            usage.notes.requests = None  # they lead back to the usage
+        self.write(batch)

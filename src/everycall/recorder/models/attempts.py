@@ -1,0 +1,348 @@
+# cython: binding=False
+"""One attempt to reach a model, as bytes and times, and how a client's watches begin it and find it again."""
+
+from __future__ import annotations
+
+from _functools import partial  # type: ignore[import-not-found]
+from _weakref import ref
+
+import cython
+from cython import NULL, cast, p_void
+from cython.cimports.everycall.recorder.core.calls import begin_wait, end_wait, nearest, table
+from cython.cimports.everycall.recorder.core.failures import ending_of
+from cython.cimports.everycall.recorder.core.links import caller_of
+from cython.cimports.everycall.recorder.core.state import has_room, session
+from cython.cimports.everycall.recorder.core.structs import (
+    ENDING,
+    ERRORED,
+    MODEL_REQUEST,
+    NO_INPUTS,
+    NO_OUTPUT,
+    CallPointer,
+)
+from cython.cimports.everycall.recorder.core.tape import tape
+from cython.cimports.everycall.recorder.models.ledger import Ledger, count_as_queued, ledger_of
+from cython.cimports.everycall.recorder.models.origins import Origin, origin_here
+from cython.cimports.everycall.recorder.models.tools import expect_tools
+from cython.cimports.everycall.recorder.platform.clock import now, wall
+from cython.cimports.everycall.recorder.platform.interpreter import (
+    FramePointer,
+    PyThreadState_Get,
+    first_argument,
+    frame_of,
+    running_frame,
+)
+from cython.cimports.libc.stdint import int64_t
+
+from everycall.errors import warn, warned
+from everycall.formats import reading
+from everycall.formats.endpoints import recognise
+from everycall.formats.exchange import Reply
+from everycall.formats.tool_names import ToolNameScan
+from everycall.recorder.models.rows import BROKEN, LEFT, LOST_CONTENT, READ
+from everycall.recorder.platform.faults import report
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from collections.abc import Mapping
+    from types import FrameType
+    from typing import Any
+
+    from everycall.formats.endpoints import Endpoint
+
+
+LONGEST_REPLY = cython.declare(int64_t, 64 << 20)
+TIMED_PIECES = cython.declare(cython.Py_ssize_t, 512)
+MOST_STACKS_SEARCHED = 16
+WEIGHT = cython.declare(int64_t, 2048)
+
+unfinished = cython.declare(set, set())
+
+
+@cython.cclass
+class Attempt:
+    """A `body` of None was not seen."""
+
+    def __init__(
+        self, origin: Origin, endpoint: Any, body: bytes | None, user_agent: object, started_at: int64_t = 0
+    ) -> None:
+        self.origin, self.notes, self.naming = origin, origin.notes, origin.naming
+        self.withholds_request, self.withholds_reply = origin.withheld & NO_INPUTS, origin.withheld & NO_OUTPUT
+        self.endpoint, self.body, self.user_agent = endpoint, body, user_agent
+        self.pieces: list[bytes] = []
+        self.arrivals: list[int] = []
+        table.last_id += 1
+        at: int64_t = now()
+        self.number, self.started_at = table.last_id, started_at or wall(at)
+        self.born = self.heard_at = at + started_at - wall(at) if started_at else at
+        # The tape is in the order of time, so an attempt that is reported as its call ends has no place on it.
+        if origin.call and origin.call.id == self.notes.call and origin.call.state != ENDING:
+            tape(origin.call, MODEL_REQUEST, 0, at)
+        unfinished.add(self)
+        ledger: Ledger = ledger_of(self.notes.run)
+        ledger.used_model = True
+        self.post()
+
+    def post(self) -> None:
+        if not self.posted and not self.notes.run.over:
+            self.posted = True
+            ledger_of(self.notes.run).post("attempt_changed", self)
+
+    def answered(self, status: cython.int, headers: dict[Any, Any]) -> None:
+        """The status and headers have come. Header names are in lower case."""
+        self.status, self.headers, self.heard_at = status, headers, now()
+        if status >= 300:
+            self.failed_at = self.heard_at
+            self.post()
+        elif self.endpoint.operation != "embeddings":
+            self.scan = ToolNameScan(headers)
+
+    def feed(self, piece: bytes) -> None:
+        if self.ending is not None or not piece:
+            return
+        self.heard_at = now()
+        self.overlong = self.overlong or self.size + len(piece) > LONGEST_REPLY
+        if self.overlong:
+            return
+        self.size += len(piece)
+        self.pieces.append(piece)
+        if len(self.arrivals) < TIMED_PIECES:
+            self.arrivals.append(self.heard_at - self.born)
+        if self.scan is not None and (names := self.scan.feed(piece)) and not self.notes.run.over:
+            expect_tools(self.notes.run, names)
+
+    def block(self) -> None:
+        """The running call waits for this attempt from now until `unblock` or the end."""
+        if not self.blocked and self.ending is None:
+            self.blocked = caller_of(running_frame(PyThreadState_Get()), False)
+            if self.blocked:
+                self.blocked_id = self.blocked.id
+                begin_wait(self.blocked)
+
+    def unblock(self) -> None:
+        if self.blocked and self.blocked.id == self.blocked_id:
+            end_wait(self.blocked, now())
+        self.blocked = NULL
+
+    def fail(self, error: BaseException) -> None:
+        """End with an exception that the client raised, or that was thrown into it."""
+        if type(error) is GeneratorExit:
+            self.end(LEFT)
+        else:
+            self.end(BROKEN if ending_of(error) == ERRORED else LEFT, now())
+
+    def end(self, ending: str, at: int64_t = 0) -> None:
+        """By default it ended when it was last heard from, since a dropped stream is noticed much later."""
+        if self not in unfinished:
+            return
+        unfinished.remove(self)
+        self.unblock()
+        self.scan, self.ended_at = None, at or self.heard_at
+        if not has_room(ending == BROKEN or self.failed_at != 0):
+            self.read_request()
+            self.read_reply(ending)
+            self.drop_content()
+        self.weight = count_as_queued(WEIGHT + (0 if self.content_lost else self.size + len(self.body or b"")))
+        self.ending = ending
+        self.post()
+        self.origin = None
+
+    def drop_content(self) -> None:
+        self.identity()
+        self.content_lost, self.body = True, None
+        if self.reply.body:
+            self.reply.document, self.reply.body = LOST_CONTENT, b""
+        for asked in self.reply.tool_calls:
+            asked.arguments = LOST_CONTENT
+        for result in (*self.request.tool_results, *self.reply.tool_results):
+            result.content = LOST_CONTENT
+
+    def end_as_reported(self, duration_ns: int64_t, first_token_ns: int | None, left: cython.bint) -> None:
+        """End one that is recorded after the fact. Its times may be rounded, so a retry may seem to overlap it."""
+        self.arrivals.clear()
+        failed = self.failed_at or (self.status is None and not left)
+        self.first_token_ns, self.failed_at = first_token_ns, self.born if failed else 0
+        self.end(LEFT if left else BROKEN if self.status is None else READ, self.born + max(duration_ns, 0))
+
+    def read_request(self) -> Any:
+        body = self.body
+        if self.request is None:
+            self.request = reading.read_request(self.endpoint, b"{}" if body is None else body)
+        return self.request
+
+    def read_reply(self, ending: str) -> Any:
+        if self.reply is None:
+            pieces, self.pieces = self.pieces, []
+            whole = ending == READ and not self.overlong
+            exchange = self.endpoint, self.status, self.headers, b"".join(pieces), whole
+            self.reply = Reply() if self.status is None else reading.read_reply(*exchange)
+            if self.arrivals and not self.failed_at and self.read_request().streamed:
+                position = reading.first_piece_with_content(self.headers, pieces[: len(self.arrivals)])
+                self.first_token_ns = None if position is None else self.arrivals[position]
+            self.arrivals = []
+        return self.reply
+
+    def identity(self) -> object:
+        """Equal for attempts that send the same request."""
+        if self.fingerprint is None:
+            self.fingerprint = (self.endpoint.provider, self.endpoint.model, hash(self.body))
+        return self.fingerprint
+
+
+def end_all() -> None:
+    """At exit, a request that is still under way is left."""
+    attempt: Attempt
+    for attempt in list(unfinished):
+        attempt.end(LEFT, 0 if attempt.status else now())
+
+
+FRAMING_HEADERS = cython.declare(tuple, ("content-type", "content-encoding"))
+TOKEN_HEADERS = cython.declare(tuple, ("x-amzn-bedrock-input-token-count", "x-amzn-bedrock-output-token-count"))
+
+# Attempts by the address of the frame that is sending them.
+sending = cython.declare(dict, {})
+# (attempt, weak reference) by the id of the object through which the reply is read.
+carried = cython.declare(dict, {})
+
+
+@cython.cfunc
+def key_of(pointer: p_void) -> object:
+    return cast(cython.size_t, pointer)
+
+
+def begin(frame: FrameType, endpoint: Endpoint, body: Any, user_agent: object) -> Attempt | None:
+    """Begin the attempt that this frame sends, unless it is other traffic or a client further out has seen it."""
+    if type(body) is not bytes:
+        kind = type(body)
+        body = (
+            body.encode(errors="replace") if kind is str else bytes(body) if kind in (bytearray, memoryview) else None
+        )
+    if (stale := sent(frame)) is not None:  # the last frame at this address ended unseen
+        stale.end(LEFT)
+    if not endpoint.confirmed_by(body or b"") or is_inside_a_send(frame):
+        return None
+    origin: Origin = origin_here()
+    if not origin.in_project and "include" not in warned:
+        warn_of_no_project_call(frame)
+    attempt: Attempt = Attempt(origin, endpoint, body, user_agent if type(user_agent) in (str, bytes) else None)
+    sending[key_of(frame_of(frame))], attempt.sender = attempt, frame_of(frame).code
+    return attempt
+
+
+def is_inside_a_send(sender: FrameType) -> cython.bint:
+    """Project code in between, such as an app behind a test client, makes requests of its own."""
+    frame: FramePointer = frame_of(sender)
+    call: CallPointer = nearest(frame) if sending else cython.NULL
+    while sending and frame and not (call and call.frame == frame):
+        attempt: Attempt | None = sending.get(key_of(frame))
+        if attempt is not None and attempt.sender == frame.code:
+            return True
+        frame = frame.previous
+    return False
+
+
+@cython.cfunc
+def warn_of_no_project_call(frame: Any) -> None:
+    """Project code that was already running when recording started is on the stack, though it is no call."""
+    if session.stacks_searched < MOST_STACKS_SEARCHED:
+        session.stacks_searched += 1
+        while frame is not None and session.project_code.classify(frame.f_code.co_filename, frame.f_globals) is None:
+            frame = frame.f_back
+        if frame is None:
+            warn(
+                "include",
+                "a model request was made with none of the project's code above it. If your app is an installed "
+                'package, name it in the setting `include`, as in EVERYCALL_INCLUDE="myapp".',
+            )
+
+
+def sent(frame: FrameType) -> Attempt | None:
+    """The attempt that this frame began, if any, now that the frame is ending."""
+    attempt: Attempt | None = sending.pop(key_of(frame_of(frame)), None) if sending else None
+    if attempt is not None:
+        attempt.unblock()
+    return attempt
+
+
+def send_failed(frame: FrameType, error: BaseException) -> None:
+    if (attempt := sent(frame)) is not None:
+        attempt.fail(error)
+
+
+def follow(carrier: object, attempt: Attempt, owner: object) -> None:
+    """Find the attempt by the carrier from now on. If the program drops the carrier's owner, it has left."""
+    key = key_of(cast(p_void, carrier))
+    _dropped(key, None)
+    carried[key] = (attempt, ref(owner, partial(_dropped, key)))
+
+
+def followed(carrier: object) -> Attempt | None:
+    entry = carried.get(key_of(cast(p_void, carrier))) if carried else None
+    return None if entry is None else entry[0]
+
+
+def unfollow(carrier: object) -> Attempt | None:
+    entry = carried.pop(key_of(cast(p_void, carrier)), None) if carried else None
+    return None if entry is None else entry[0]
+
+
+def read_by(frame: FrameType) -> Attempt | None:
+    """The attempt whose reply this method reads. Readers may nest, so only the first that asks is listened to."""
+    attempt: Attempt | None = followed(first_argument(frame))
+    if attempt is not None and not attempt.reader:
+        attempt.reader = frame_of(frame)
+    return attempt if attempt is not None and attempt.reader == frame_of(frame) else None
+
+
+def forget_sending() -> None:
+    sending.clear()
+
+
+def _dropped(key: int, _: object) -> None:
+    if (entry := carried.pop(key, None)) is not None:
+        try:
+            entry[0].end(LEFT)
+        except BaseException as error:
+            report(error)
+
+
+def reply_headers(headers: Any, decoded: cython.bint) -> dict:  # type: ignore[type-arg]
+    """The few that the formats read, from a mapping that ignores case. A `decoded` body has no content-encoding."""
+    found = {}
+    for name, value in headers.items():
+        name = name.lower()
+        if name in FRAMING_HEADERS or name in TOKEN_HEADERS:
+            found[name] = str(value)
+    if decoded:
+        found.pop("content-encoding", None)
+    return found
+
+
+def record_finished(
+    origin: Origin,
+    url: str,
+    request: bytes,
+    status: int | None,
+    reply: bytes,
+    started_at: int,
+    duration_ns: int,
+    *,
+    headers: Mapping[str, str] | None = None,
+    first_token_ns: int | None = None,
+    user_agent: str | None = None,
+    left: bool = False,
+) -> bool:
+    """Record an attempt after the fact, and say whether its URL is that of a known format.
+
+    `status` is None if no reply came, `reply` is not compressed, `started_at` is in nanoseconds since the Unix epoch,
+    and `user_agent` is like `baml-py/0.226`. `left` is whether the program walked away from it.
+    """
+    endpoint = recognise("POST", url)
+    if endpoint is None:
+        return False
+    attempt: Attempt = Attempt(origin, endpoint, request, user_agent, started_at)
+    if status is not None:
+        attempt.answered(status, reply_headers(headers or {}, True))
+        attempt.feed(reply)
+    attempt.end_as_reported(duration_ns, first_token_ns, left)
+    return True

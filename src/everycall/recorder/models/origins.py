@@ -1,0 +1,235 @@
+# cython: binding=False
+"""Where a model request comes from: its LLM call, and the agent and prompt version that hold there.
+
+A naming maps `agent` and `prompt_version` to (serial, value), and is never changed once made. Between a tag and a
+framework's name, the later one is the inner one.
+"""
+
+from __future__ import annotations
+
+from _contextvars import ContextVar
+from _functools import partial  # type: ignore[import-not-found]
+
+import cython
+from cython import NULL, address, cast
+from cython.cimports.cpython.contextvars import PyContextVar_Set, get_value_no_default
+from cython.cimports.everycall.recorder.core.calls import Extras, acting, extras_of, has_lost_frame, parent_of
+from cython.cimports.everycall.recorder.core.functions import Function
+from cython.cimports.everycall.recorder.core.links import Link, caller_of, thread_link
+from cython.cimports.everycall.recorder.core.retained import RetainedCall, keep
+from cython.cimports.everycall.recorder.core.state import Run, session
+from cython.cimports.everycall.recorder.core.structs import CallPointer, NodePointer, withheld_below
+from cython.cimports.everycall.recorder.models.ledger import Ledger, ledger_of
+from cython.cimports.everycall.recorder.platform.interpreter import (
+    FramePointer,
+    PyThreadState_Get,
+    frame_of,
+    running_frame,
+)
+from cython.cimports.libc.stdint import uint64_t
+
+from everycall.content.capture.attributes import bases, class_name
+from everycall.recorder.core.failures import related_errors
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from types import FrameType
+
+    Naming = dict[str, tuple[int, str]]
+
+
+@cython.cclass
+class Notes:
+    """What is known of one call, also after its end. Each of `listeners` is then called, with its error or None."""
+
+    @property
+    def node_id(self) -> int:
+        """Final only once the run is named, and readable only until it is over."""
+        return int(self.node.id)
+
+    @property
+    def node_serial(self) -> int:
+        return int(self.node.serial)
+
+    def call_ended(self, error: BaseException | None) -> None:
+        listeners, self.listeners = self.listeners, []
+        for listener in listeners:
+            listener(error)
+
+
+def new_notes(node: NodePointer, call: uint64_t) -> Notes:
+    notes: Notes = Notes.__new__(Notes)
+    notes.run, notes.node, notes.call, notes.listeners = cast(Run, node.run), node, call, []
+    return notes
+
+
+def notes_of(call: CallPointer) -> Notes:
+    extras: Extras = extras_of(call)
+    if extras.notes is None:
+        extras.notes = new_notes(call.node, call.id)
+    return cast(Notes, extras.notes)
+
+
+def keep_from_now(call: CallPointer, reason: str) -> RetainedCall:
+    """Retain a call in mid-course, which may be suspended or on another thread, and may have ended on return."""
+    kept: RetainedCall = keep(call, reason)
+    if call.frame and not has_lost_frame(call):
+        kept.take_arguments(call.frame, address(call.held), "request")
+    return kept
+
+
+# (serial, name, the frame's address, the entry that it replaced)
+FRAMEWORK_AGENT = cython.declare(object, ContextVar("everycall.agent"))
+
+
+@cython.cfunc
+def next_serial() -> object:
+    session.naming_here = naming_here
+    session.last_serial += 1
+    return session.last_serial
+
+
+def name_later_requests(name: str, value: str) -> None:
+    frame: FramePointer = running_frame(PyThreadState_Get())
+    caller: CallPointer = caller_of(frame, False)
+    added = {name: (next_serial(), value)}
+    if caller:
+        notes: Notes = notes_of(acting(caller))
+        notes.naming = (notes.naming or {}) | added
+    else:
+        link: Link = thread_link(frame)
+        link.naming = (link.naming or {}) | added
+
+
+def enter_agent(frame: FrameType, name: str) -> None:
+    leave_agent(frame)
+    place = cast(cython.size_t, frame_of(frame))
+    PyContextVar_Set(FRAMEWORK_AGENT, (next_serial(), name, place, get_value_no_default(FRAMEWORK_AGENT)))
+
+
+def leave_agent(frame: FrameType) -> None:
+    entry = get_value_no_default(FRAMEWORK_AGENT)
+    if entry is not None and entry[2] == cast(cython.size_t, frame_of(frame)):
+        PyContextVar_Set(FRAMEWORK_AGENT, entry[3])
+
+
+def naming_here() -> Naming | None:
+    frame: FramePointer = running_frame(PyThreadState_Get())
+    caller: CallPointer = caller_of(frame, False)
+    return naming_at(caller, None if caller else thread_link(frame))
+
+
+def naming_at(caller: CallPointer, link: Link | None) -> dict:  # type: ignore[type-arg]
+    """`link` is for code with no caller. A link holds the naming of the moment when its work was spawned."""
+    if session.naming_here is None:
+        return None  # type: ignore[return-value]
+    found: dict = {}  # type: ignore[type-arg]
+    while caller and link is None:
+        found = tagged_by(caller) | tagged_by(acting(caller)) | found
+        link = cast(Extras, caller.extras).link if caller.extras else None
+        caller = parent_of(caller)
+    if link is not None and link.naming is not None:
+        found = link.naming | found
+    entry = get_value_no_default(FRAMEWORK_AGENT)
+    if entry is not None and ("agent" not in found or found["agent"][0] < entry[0]):
+        found["agent"] = entry[:2]
+    return found
+
+
+@cython.cfunc
+def tagged_by(call: CallPointer) -> dict:  # type: ignore[type-arg]
+    notes: Notes | None = cast(Extras, call.extras).notes if call.extras else None
+    return {} if notes is None or notes.naming is None else notes.naming
+
+
+PARSE_ERRORS = {
+    *("JSONDecodeError", "TOMLDecodeError", "YAMLError", "ParseError", "DecodeError", "ValidationError"),
+    *("APIResponseValidationError", "OutputParserException"),
+}
+MOST_ENDED_SPAWNERS = 1024
+
+
+@cython.no_gc
+@cython.cclass
+class Origin:
+    """Where a request comes from. While one exists, its run stays in memory."""
+
+    def __dealloc__(self) -> None:
+        if self.notes is not None:
+            self.notes.run.release()
+
+
+def working_for(caller: CallPointer, link: Link | None) -> CallPointer:
+    """The caller, or for a library's own task or thread the call that started it, if that has not ended."""
+    if caller:
+        return acting(caller)
+    return link.spawner if link is not None and link.spawner and link.spawner.id == link.spawner_id else NULL
+
+
+def origin_here() -> Origin:
+    frame: FramePointer = running_frame(PyThreadState_Get())
+    caller: CallPointer = caller_of(frame, False)
+    link: Link = None if caller else thread_link(frame)
+    naming = naming_at(caller, link)
+    in_project: cython.bint = caller.frame != NULL if caller else link.site is not None
+    call: CallPointer = working_for(caller, link)
+    origin: Origin = retain(nearest_marked(call)) if call else holding(notes_for_ended_spawner(link))
+    origin.naming, origin.in_project = naming, in_project
+    origin.withheld = withheld_below(caller.traits) if caller else link.withheld
+    return origin
+
+
+def origin_of(call: CallPointer) -> Origin:
+    naming = naming_at(call, None)
+    origin: Origin = retain(call)
+    origin.naming, origin.in_project, origin.withheld = naming, True, withheld_below(call.traits)
+    return origin
+
+
+@cython.cfunc
+@cython.exceptval(check=False)
+def nearest_marked(call: CallPointer) -> CallPointer:
+    above: CallPointer = call
+    while above and above.node.run == call.node.run:
+        if "llm" in cast(Function, above.function).reasons:
+            return above
+        above = parent_of(above)
+    return call
+
+
+@cython.cfunc
+def holding(notes: Notes) -> Origin:
+    origin: Origin = Origin.__new__(Origin)
+    origin.notes = notes
+    notes.run.hold()
+    return origin
+
+
+@cython.cfunc
+def retain(call: CallPointer) -> Origin:
+    origin: Origin = holding(notes_of(call))
+    origin.call = call
+    if not origin.notes.is_llm_call:
+        origin.notes.is_llm_call = True
+        origin.notes.listeners.append(partial(_llm_call_ended, origin.notes))
+        keep_from_now(call, "llm")
+    return origin
+
+
+@cython.cfunc
+def notes_for_ended_spawner(link: Link) -> Notes:
+    """The spawner's context still gets the usage. The nearest call that was retained stands in as the LLM call."""
+    ledger: Ledger = ledger_of(link.run)
+    key = (link.node.serial, link.anchor)
+    if key not in ledger.ended_spawners:
+        if len(ledger.ended_spawners) >= MOST_ENDED_SPAWNERS:
+            ledger.ended_spawners.clear()
+        ledger.ended_spawners[key] = new_notes(link.node, link.anchor or link.run.root_call)
+    return cast(Notes, ledger.ended_spawners[key])
+
+
+def _llm_call_ended(notes: Notes, error: BaseException | None) -> None:
+    for each in () if error is None else related_errors(error):
+        if not PARSE_ERRORS.isdisjoint(map(class_name, bases(type(each)))):
+            ledger_of(notes.run).post("parse_error", notes)
+            return

@@ -1,0 +1,143 @@
+# cython: binding=False
+"""A run's tags and outcome. Tags are held as given, so that related runs inherit them, and filtered when written."""
+
+from __future__ import annotations
+
+import cython
+from cython.cimports.everycall.recorder.core.links import current_run
+from cython.cimports.everycall.recorder.core.state import Batch, Run, count_issue, session
+from cython.cimports.posix.unistd import usleep
+
+from everycall.content.labels import filtered_label, filtered_tag, text_of
+from everycall.errors import warn
+from everycall.evidence import facts
+from everycall.evidence.facts import MOST_NAMES_IN_RUN
+from everycall.recorder.models.origins import name_later_requests
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from everycall.settings import Settings
+
+IDENTITIES = cython.declare(tuple, ("tenant", "subject"))
+COLUMNS = cython.declare(tuple, (*IDENTITIES, "feature", "request_id", "conversation_id"))
+MOST_TAGS = 128
+MOST_RECENT_NAMES = cython.declare(cython.Py_ssize_t, 8192)
+MOST_UNWRITTEN_NAMES = cython.declare(cython.Py_ssize_t, 100_000)
+
+
+def tag(given: dict[str, object]) -> None:
+    run: Run = current_run()
+    if run.tags is None:
+        run.tags = {}
+    # The tenant and subject go first, since erasure rests on them and another value may be unusable.
+    for name in (*IDENTITIES, *given):
+        if (value := given.pop(name, None)) is None:
+            continue
+        text = text_of(value)
+        if name in ("agent", "prompt_version"):
+            name_later_requests(name, text)
+        elif len(run.tags) >= MOST_TAGS and name not in run.tags and name not in COLUMNS:
+            count_issue(run, "profiler", "tags", "too_many_labels")
+        else:
+            run.tags[name] = text
+            if name in IDENTITIES:
+                note_identity(run, name, text)
+            run.changed()
+
+
+@cython.final
+@cython.cclass
+class Names:
+    """The tenants, or the subjects, that a run was tagged with itself. An inherited one is only a default."""
+
+    first: dict[str, str | None]  # each as it is stored, once the writer has filtered it
+    recent: set[str]
+    unwritten: list[str | None]
+
+    def __init__(self) -> None:
+        self.first, self.recent, self.unwritten = {}, set(), []
+
+
+@cython.cfunc
+def note_identity(run: Run, name: str, text: str) -> None:
+    if run.identities is None:
+        run.identities = {}
+    names: Names = run.identities.get(name) or run.identities.setdefault(name, Names())
+    if text in names.first or text in names.recent:
+        return
+    if len(names.first) < MOST_NAMES_IN_RUN:
+        names.first[text] = None
+    else:
+        queue_name(run, names, name, text)
+    if len(names.first) > 1:
+        count_issue(run, "profiler", "tags", f"second_{name}")
+        warn(
+            "identity",
+            f"one run was tagged with a second {name}, so erasing either erases all of it. "
+            f'Give each {name} a run of its own: with everycall.run("name"): ...',
+        )
+
+
+@cython.cfunc
+def queue_name(run: Run, names: Names, name: str, text: str) -> None:
+    if len(names.recent) >= MOST_RECENT_NAMES:
+        names.recent.clear()
+    names.recent.add(text)
+    waiting: cython.Py_ssize_t = len(names.unwritten)
+    if waiting <= MOST_UNWRITTEN_NAMES:
+        names.unwritten.append(text if waiting < MOST_UNWRITTEN_NAMES else None)
+    if waiting >= MOST_UNWRITTEN_NAMES:
+        count_issue(run, "profiler", "tags", f"{name}_lost")
+    elif waiting >= MOST_RECENT_NAMES and waiting % 64 == 0 and run.named and not session.stalled:
+        run.changed()
+        session.wake_writer()
+        with cython.nogil:
+            usleep(100)  # so that the writer gets the GIL, and keeps up
+
+
+def filter_tags(run: Run, batch: Batch) -> None:
+    """Turn the tags into fields of the run's fact, on the writer's thread."""
+    encoder = batch.encoder
+    names: Names
+    fields: dict[str, object] = {}
+    labels = {}
+    tags = run.tags.copy()
+    for name, text in tags.items():
+        if name in COLUMNS:
+            fields[name] = filtered_tag(encoder, name, text)
+        else:
+            labels[filtered_tag(encoder, "", name)] = filtered_label(encoder, name, text)
+    for name, names in list(run.identities.items()) if run.identities else ():
+        if len(names.first) > 1:
+            for text in [text for text, stored in names.first.items() if stored is None]:
+                names.first[text] = filtered_tag(encoder, name, text)
+            latest = tags.get(name)
+            fields[f"other_{name}s"] = [stored for text, stored in names.first.items() if stored and text != latest]
+        unwritten, names.unwritten = names.unwritten, []
+        for each in unwritten:
+            batch.add(facts.Alias(run.id, run.started_at, name, each and filtered_tag(encoder, name, each)), True)
+    if labels:
+        fields["labels"] = labels
+    set_fields(run, fields)
+
+
+def outcome(label: object, settings: Settings) -> None:
+    text = text_of(label)
+    if text not in settings.outcomes and text != "other":
+        warn(
+            "outcome",
+            f"an outcome that is not one of {', '.join(settings.outcomes)} was recorded as 'other'. "
+            "To keep it, add it to the setting `outcomes`.",
+        )
+        text = "other"
+    run: Run = current_run()
+    set_fields(run, {"outcome": text, "outcome_version": settings.outcome_version})
+    run.changed()
+
+
+@cython.cfunc
+def set_fields(run: Run, fields: dict[str, object]) -> None:
+    if run.fields is None:
+        run.fields = fields
+    else:
+        run.fields.update(fields)

@@ -1,6 +1,0 @@
-from cpython.object cimport PyObject
-
-cdef set CALLED_NAMES
-
-cdef object on_call(void *callee, PyObject **arguments, size_t count, void *names)
-cdef object on_call_ended(void *callee, PyObject **arguments, size_t count, void *names)

@@ -1,0 +1,80 @@
+"""What a code object's instructions say of its parameters and of how it raised."""
+
+from __future__ import annotations
+
+from opcode import opmap, opname
+from types import CodeType
+
+CO_VARARGS, CO_VARKEYWORDS = 0x4, 0x8
+ABSENT = -1
+
+EXTENDED_ARG = opmap["EXTENDED_ARG"]
+STORE_FAST = opmap["STORE_FAST"]
+DELETE_FAST = opmap.get("DELETE_FAST", ABSENT)
+STORE_DEREF = opmap["STORE_DEREF"]
+DELETE_DEREF = opmap["DELETE_DEREF"]
+STORE_THEN_STORE = opmap.get("STORE_FAST_STORE_FAST", ABSENT)
+STORE_THEN_LOAD = opmap.get("STORE_FAST_LOAD_FAST", ABSENT)
+
+
+def parameters_of(code: CodeType) -> tuple[str, ...]:
+    starred = (code.co_flags & (CO_VARARGS | CO_VARKEYWORDS)).bit_count()
+    return code.co_varnames[: code.co_argcount + code.co_kwonlyargcount + starred]
+
+
+def rebound_parameters(code: CodeType) -> tuple[int, ...]:
+    """The positions of the parameters that the code, or a closure inside it, can assign or delete."""
+    parameters = parameters_of(code)
+    assigned = _assigned(code, set(parameters))
+    return tuple([position for position, name in enumerate(parameters) if name in assigned])
+
+
+def forwards_arguments(code: CodeType) -> bool:
+    """Whether it may be passing on arguments whose names only the receiver knows."""
+    starred = (code.co_flags & (CO_VARARGS | CO_VARKEYWORDS)).bit_count()
+    has_args = "args" in parameters_of(code)
+    return (starred == 2 and has_args) or ((starred > 0 or has_args) and _unpacks(code))
+
+
+def _unpacks(code: CodeType) -> bool:
+    inner = [constant for constant in code.co_consts if type(constant) is CodeType]
+    return opmap["CALL_FUNCTION_EX"] in code.co_code[::2] or any(map(_unpacks, inner))
+
+
+def _assigned(code: CodeType, names: set[str]) -> set[str]:
+    if not names:
+        return names
+    instructions: bytes = code.co_code
+    targets = set()
+    operand = 0
+    for position in range(0, len(instructions), 2):
+        operation = instructions[position]
+        operand = operand << 8 | instructions[position + 1]
+        if operation in (STORE_FAST, DELETE_FAST, STORE_DEREF, DELETE_DEREF):
+            targets.add(operand)
+        elif operation == STORE_THEN_STORE:
+            targets.update((operand >> 4, operand & 15))
+        elif operation == STORE_THEN_LOAD:
+            targets.add(operand >> 4)
+        if operation != EXTENDED_ARG:
+            operand = 0
+    found = names & {code._varname_from_oparg(target) for target in targets}  # type: ignore[attr-defined]
+    for inner in code.co_consts:
+        if type(inner) is CodeType:
+            found |= _assigned(inner, names.intersection(inner.co_freevars))
+    return found
+
+
+def error_source(code: CodeType, offset: int) -> str:
+    """Whether the instruction raised by itself, called something that did, or awaited something that did."""
+    instructions = code.co_code
+    while offset > 0 and opname[instructions[offset]] == "CACHE":
+        offset -= 2
+    name = opname[instructions[max(offset, 0)]]
+    if name in ("SEND", "YIELD_VALUE", "CLEANUP_THROW", "RESUME"):
+        return "future_resume"
+    return "native_call" if name.startswith("CALL") else "bytecode"
+
+
+def line_at(code: CodeType, offset: int) -> int | None:
+    return next((line for start, end, line in code.co_lines() if start <= offset < end), None)

@@ -1,1 +1,0 @@
-"""What a process goes through: forks, children and SIGTERM."""

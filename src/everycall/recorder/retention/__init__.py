@@ -1,1 +1,0 @@
-"""Which single calls are kept, with which values, and when the tape is saved."""
