@@ -95,7 +95,7 @@ def _endpoint(address: str) -> Endpoint | None:
         return None
     format, operation, needed_key = ENDINGS[ending]
     stem, model = path.removesuffix(ending), None
-    provider = _known_provider(authority.rpartition("@")[2].partition(":")[0].lower())
+    provider = provider_at(authority.rpartition("@")[2].partition(":")[0].lower())
     if format == "ollama" and provider not in (None, "ollama"):
         return None
     if format.startswith("bedrock"):
@@ -127,7 +127,7 @@ def _endpoint(address: str) -> Endpoint | None:
     )
 
 
-def _known_provider(host: str) -> str | None:
+def provider_at(host: str) -> str | None:
     if host.endswith(".googleapis.com") and "aiplatform" in host:
         return "vertex"
     if host.endswith((".amazonaws.com", ".api.aws")) and "bedrock" in host:

@@ -14,6 +14,7 @@ cdef class Attempt:
     cdef readonly list pieces, arrivals
     cdef readonly bint overlong, content_lost, withholds_request, withholds_reply
     cdef public object body, request, reply, first_token_ns, row, weight
+    cdef public str source  # network, mock or reported
     cdef public bint posted
     cdef void *sender  # the code of the frame that sends it
     cdef void *reader  # the frame that its reply is read through

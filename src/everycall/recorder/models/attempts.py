@@ -69,6 +69,7 @@ class Attempt:
         self.origin, self.notes, self.naming = origin, origin.notes, origin.naming
         self.withholds_request, self.withholds_reply = origin.withheld & NO_INPUTS, origin.withheld & NO_OUTPUT
         self.endpoint, self.body, self.user_agent = endpoint, body, user_agent
+        self.source = "network"
         self.pieces: list[bytes] = []
         self.arrivals: list[int] = []
         table.last_id += 1
