@@ -1,6 +1,7 @@
 """A server with its services, all on loopback: the embedded stand-ins, or PostgreSQL, MinIO and ClickHouse's HTTP."""
 
 import os
+import re
 import secrets
 import shutil
 import signal
@@ -37,7 +38,7 @@ def until(check, seconds=60):
 
 def typed(rows):
     """Rows in a form that differs when a cell's type does, but not for two names of UTC or another order."""
-    return sorted(repr(row).replace("zoneinfo.ZoneInfo(key='UTC')", "datetime.timezone.utc") for row in rows)
+    return sorted(re.sub(r"zoneinfo.ZoneInfo\(key='UTC'\)|<UTC>", "datetime.timezone.utc", repr(row)) for row in rows)
 
 
 def free_port():

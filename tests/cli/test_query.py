@@ -14,6 +14,7 @@ from project import EVERYCALL
 
 from everycall.evidence.facts import Call, Run
 from everycall.spool.spool import Spool
+from everycall.sql.older_libraries import OLD_DUCKDB
 
 ENDLESS_ROWS = "SELECT * FROM generate_series(1, 1000000000000) AS n"
 
@@ -149,6 +150,7 @@ def test_a_reader_that_leaves_ends_the_query_quietly(stored, tmp_path_factory):
     assert (done.stdout.split(), done.stderr, list(scratch.iterdir())) == (["n", "1"], "", [])
 
 
+@pytest.mark.skipif(OLD_DUCKDB, reason="it imports pandas to look at a parameter")
 def test_a_query_imports_no_data_frame_library(stored):
     stored.env["PYTHONPROFILEIMPORTTIME"] = "1"
     done = stored.cli("query", "SELECT started_at, args FROM retained_calls WHERE args['name'] = 'Ada'")

@@ -17,7 +17,7 @@ from memory_source import MemorySource
 from sqlglot import exp
 
 import everycall
-from everycall.sql import QueryError, functions
+from everycall.sql import QueryError, functions, older_libraries
 from everycall.sql.dialect import for_engine, function_name, parse
 from everycall.sql.engine import Engine
 from everycall.sql.failures import explain_failure
@@ -77,6 +77,8 @@ RUNS = [
 ]
 # We take some types that PostgreSQL does not.
 NO_SUCH_FUNCTION = psycopg.errors.UndefinedFunction, psycopg.errors.AmbiguousFunction, psycopg.NotSupportedError
+# These may refuse more, but never answer differently.
+OLDER = older_libraries.OLD_DUCKDB or older_libraries.OLD_SQLGLOT
 SOURCE = MemorySource(runs=RUNS)
 CASES = [
     line
@@ -175,13 +177,13 @@ def test_the_answer_is_that_of_postgresql(postgres, ours, case):
                 wrong.append((sql, found, error))
             continue
         if refused:
-            wrong += [(sql, found, expected)] * (not case.startswith("?"))
+            wrong += [(sql, found, expected)] * (not case.startswith("?") and not OLDER)
         elif same(in_order(found, sql), in_order(expected, sql)):
             compared += 1
         else:
             wrong.append((sql, found, expected))
     assert not wrong, f"{len(wrong)} differ:\n" + "\n".join(map(repr, wrong[:: len(wrong) // 8 + 1]))
-    assert compared
+    assert compared or OLDER
 
 
 def test_whatever_is_allowed_has_a_case():

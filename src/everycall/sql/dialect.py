@@ -10,6 +10,7 @@ from sqlglot.dialects.postgres import Postgres
 from sqlglot.errors import ErrorLevel, ParseError, SqlglotError
 from sqlglot.generators.duckdb import DuckDBGenerator
 from sqlglot.optimizer.normalize_identifiers import normalize_identifiers
+from sqlglot.parser import binary_range_parser
 from sqlglot.parsers.postgres import PostgresParser
 from sqlglot.tokenizer_core import Token, TokenType
 
@@ -44,6 +45,10 @@ class Flavour(Postgres):
             **{name.upper(): partial(_aggregate, name) for name in functions.AGGREGATES},
         }
         FUNCTION_PARSERS: ClassVar = _translated(PostgresParser.FUNCTION_PARSERS)
+        RANGE_PARSERS: ClassVar = {
+            **PostgresParser.RANGE_PARSERS,
+            TokenType.LT_AT: binary_range_parser(exp.ArrayContainsAll, reverse_args=True),
+        }
         _takes_lambda = False
 
         @property
@@ -80,7 +85,7 @@ class Target(DuckDB):
 
     class Generator(DuckDBGenerator):
         def sql(self, expression: Any, key: str | None = None, comment: bool = True) -> str:
-            if key or not isinstance(expression, exp.Expr) or not (template := expression.meta_get(TEMPLATE)):
+            if key or not isinstance(expression, exp.Expr) or not (template := expression.meta.get(TEMPLATE)):
                 return super().sql(expression, key, comment)
             operands = operands_of(expression)
             texts = [self.sql(each) if isinstance(each, exp.DataType) else f"({self.sql(each)})" for each in operands]

@@ -8,6 +8,7 @@ from collections.abc import Iterable, Mapping
 
 import duckdb
 
+from everycall.sql import older_libraries
 from everycall.sql.dialect import text_literal
 
 MEMORY_LIMIT = "2GiB"
@@ -36,6 +37,8 @@ class Engine:
         # In a notebook without ipywidgets the bar is off already, and DuckDB refuses to set it either way.
         with contextlib.suppress(duckdb.Error):
             self.connection.execute("SET enable_progress_bar = false")
+        for macro in older_libraries.MACROS:
+            self.connection.execute(macro)
 
     def confine(self, directories: Iterable[str]) -> None:
         allowed = ", ".join(text_literal(str(directory)) for directory in directories)

@@ -8,7 +8,8 @@ def _names(text: str) -> frozenset[str]:
 
 
 def _nodes(text: str) -> tuple[type[exp.Expr], ...]:
-    return tuple(getattr(exp, name) for name in text.split())
+    """An older sqlglot lacks a few, such as `Pos`."""
+    return tuple(getattr(exp, name) for name in text.split() if hasattr(exp, name))
 
 
 # These have syntax of their own, which sqlglot parses. It leaves other calls as they were written.
@@ -43,7 +44,6 @@ OPERATORS: dict[type[exp.Expr], str] = {
     exp.RegexpILike: "~*",
     exp.SimilarTo: "similar",
     exp.ArrayContainsAll: "@>",
-    exp.ArrayContainedBy: "<@",
     exp.ArrayOverlaps: "&&",
     exp.ArraySize: "array_length",
     exp.Coalesce: "coalesce",

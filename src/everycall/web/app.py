@@ -11,7 +11,7 @@ from starlette.datastructures import Headers
 from starlette.exceptions import HTTPException
 from starlette.requests import Request
 from starlette.responses import PlainTextResponse, Response
-from starlette.routing import Mount, Route
+from starlette.routing import Mount, Route, Router
 from starlette.staticfiles import StaticFiles
 from starlette.types import ASGIApp, Receive, Scope, Send
 
@@ -90,6 +90,7 @@ class LoopbackGuard:
     def __init__(self, app: ASGIApp, token: str) -> None:
         self._app = app
         self._token = token
+        self._mounted = Router([Mount(f"/{token}", app)])
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
         if scope["type"] == "lifespan":
@@ -97,7 +98,7 @@ class LoopbackGuard:
         elif refusal := self._refusal(scope):
             await PlainTextResponse(refusal, 403)(scope, receive, send)
         else:
-            await self._app({**scope, "root_path": f"/{self._token}"}, receive, send)
+            await self._mounted(scope, receive, send)
 
     def _refusal(self, scope: Scope) -> str | None:
         headers = Headers(scope=scope)

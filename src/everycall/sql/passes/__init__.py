@@ -8,6 +8,7 @@ from sqlglot.errors import OptimizeError
 
 from everycall.catalog import Relation
 from everycall.sql.dialect import parse
+from everycall.sql.older_libraries import refuse_what_they_get_wrong
 from everycall.sql.passes.check import check_access, check_syntax
 from everycall.sql.passes.distinct_aliases import unshadow_aliases
 from everycall.sql.passes.json_arrows import arrows_to_subscripts
@@ -43,6 +44,7 @@ def prepare(sql: str, params: Mapping[str, object], internal: bool) -> Prepared:
     name_outputs(tree)
     fill_parameters(tree, params)
     expand_order_aliases(tree)
+    refuse_what_they_get_wrong(tree)
     to_plain_forms(tree)
     check_syntax(tree)
     fix_now(tree)

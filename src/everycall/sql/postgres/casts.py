@@ -38,6 +38,9 @@ def check_literals(nodes: Iterable[exp.Expr], target: Type) -> None:
     for node in (node for node in nodes if node.is_string):
         if target in ("date", "timestamp", "timestamptz") and re.search(_UNCLEAR_TIME, node.name):
             raise refusal(f"The time {for_people(node)} is ambiguous", f"{_CLEAR_TIME}.")
+        if target in ("timestamp", "timestamptz"):
+            # DuckDB 1 reads an offset only after seconds.
+            node.set("this", re.sub(r"(?<=\d[ T]\d\d:\d\d)(?=[-+Z])", ":00", node.name))
         if target in ("int", "bigint") and re.search("[.a-zA-Z]", node.name):
             raise refusal(f"{for_people(node)} is not a whole number", "Write a number without quotes.")
 

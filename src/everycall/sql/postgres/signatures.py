@@ -234,7 +234,6 @@ POSTGRES: list[Row] = [
             ELSE string_split({0}, coalesce({1}, '')) END""",
     ),
     ("@>", "list list", "boolean", "list_has_all({0}, {1}) AND ({0} IS NULL OR list_count({1}) = len({1}))"),
-    ("<@", "list list", "boolean", "list_has_all({1}, {0}) AND ({1} IS NULL OR list_count({0}) = len({0}))"),
     ("&&", "list list", "boolean"),
     ("unnest", "any", _unnest),
     ("generate_series", "bigint bigint bigint?", "same"),

@@ -154,7 +154,7 @@ class Expressions:
 
     def _check_operand(self, node: exp.Expr, child: exp.Expr, operand: Scalar) -> None:
         name = function_name(node)
-        if isinstance(node, exp.Dot | exp.ArrayContainsAll | exp.ArrayContainedBy) and self.is_value(child):
+        if isinstance(node, exp.Dot | exp.ArrayContainsAll) and self.is_value(child):
             raise refusal("This operator does not work on a value", "Use subscripts, as in args['user'][0] = 1.")
         if name in QUESTIONS and self.is_value(child):
             raise _computed_value_refusal()

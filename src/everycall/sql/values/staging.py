@@ -79,9 +79,11 @@ class Staging:
         # Parameters used in place would be split while the statement is planned, which is slower.
         lines = f"SELECT unnest(string_split(COLUMNS(*), chr(10))) FROM (VALUES (?{', ?' * len(paths)}))"
         # DuckDB writes the JSON again, so that it spells escapes and exponents as it does for ordinary columns.
-        parts = "".join(f", json(nullif(#{2 + index}, 'null'))::VARCHAR" for index in range(len(paths)))
+        names = [f"path{index}" for index in range(len(paths))]
+        parts = "".join(f", json(nullif({name}, 'null'))::VARCHAR" for name in names)
+        source = f"({lines}) AS lines({', '.join(['handle', *names])})"
         self._engine.execute(
-            f"INSERT INTO {quoted(loaded)} SELECT #1{parts} FROM ({lines})", "\n".join(handles), *texts
+            f"INSERT INTO {quoted(loaded)} SELECT handle{parts} FROM {source}", "\n".join(handles), *texts
         )
 
     def _count(self, wanted: str, loaded: str, name: str) -> Read:
