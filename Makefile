@@ -2,8 +2,10 @@
 VENV ?= .venv
 COMPILED := $(shell find src -name '*.pxd'; grep -rl --include='*.py' '^. cython:' src)
 IN_VENV := PATH="$(CURDIR)/$(VENV)/bin:$$PATH"
+FLOOR_TESTS := tests/sql tests/catalog tests/cli tests/web tests/export tests/hosted/test_pushdown.py \
+	--ignore tests/cli/test_mcp.py --ignore tests/web/test_browser.py
 
-.PHONY: demo test test-recorder test-cpython bench lint
+.PHONY: demo test test-recorder test-cpython test-floors test-installs test-asan test-arm64 build-macos bench lint
 .PRECIOUS: $(VENV)/group-%
 .NOTPARALLEL:
 
@@ -18,6 +20,20 @@ test-recorder: $(VENV)/group-recorder-tests $(VENV)/compiled
 
 test-cpython: $(VENV)/group-recorder-tests $(VENV)/compiled
 	$(VENV)/bin/python scripts/compare_cpython_tests.py
+
+# The lowest version of each dependency, ahead of the environment's own. Python 3.12 has wheels for the oldest.
+test-floors: $(VENV)/group-recorder-tests $(VENV)/compiled
+	rm -rf build/floors
+	uv pip compile --quiet --python $(VENV)/bin/python --resolution lowest-direct --only-binary :all: \
+		--extra otlp --extra server pyproject.toml > build/floors.txt
+	uv pip install --quiet --python $(VENV)/bin/python --target build/floors -r build/floors.txt --group floor-tests
+	PYTHONPATH="$(CURDIR)/build/floors" $(VENV)/bin/pytest -n auto $(FLOOR_TESTS)
+
+test-installs: $(VENV)/group-dev
+	$(VENV)/bin/python scripts/check_installs.py
+
+test-asan test-arm64 build-macos: $(VENV)/group-dev
+	scripts/other_builds.sh $(lastword $(subst -, ,$@)) $(VENV)
 
 bench: $(VENV)/group-bench $(VENV)/compiled
 	@$(IN_VENV) python benchmarks/all.py
