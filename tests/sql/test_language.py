@@ -202,5 +202,5 @@ def test_a_result_converts_for_arrow_pandas_and_notebooks():
 
 
 def test_the_engine_is_imported_only_when_asked_for():
-    code = "import sys, everycall; assert 'duckdb' not in sys.modules; everycall.query; assert 'duckdb' in sys.modules"
+    code = "import sys, everycall; everycall.query; assert 'duckdb' not in sys.modules"
     subprocess.run([sys.executable, "-c", code], check=True)
