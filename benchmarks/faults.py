@@ -23,8 +23,9 @@ import made_up
 from everycall.evidence import tombstones
 from everycall.evidence.facts import Context, Run
 from everycall.spool import spool
-from everycall.store import erasure, maintenance, merging, snapshot, upkeep
-from everycall.store.verification import verify
+from everycall.store.maintenance import erasure, merging, transactions, upkeep
+from everycall.store.reading import snapshot
+from everycall.store.reading.verification import verify
 
 WRITERS = 2
 SUBJECTS = 50
@@ -65,7 +66,7 @@ def compact(store):
 def erase(store, subject):
     with snapshot.take(store) as view:
         selection = erasure.select(view, "subject", subject)
-    with maintenance.exclusive(str(store)) as work:
+    with transactions.exclusive(str(store)) as work:
         erasure.begin(work, selection)
         for tombstone in tombstones.pending(str(store)):
             erasure.finish(work, tombstone, 5)

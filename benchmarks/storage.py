@@ -16,7 +16,8 @@ import made_up
 
 from everycall.evidence import limits
 from everycall.evidence.facts import Call, Context, Run
-from everycall.store import erasure, maintenance, snapshot, upkeep
+from everycall.store.maintenance import erasure, transactions, upkeep
+from everycall.store.reading import snapshot
 
 FLUSH = 2_500
 
@@ -93,7 +94,7 @@ def many_runs(store, runs):
     with timed("erase one subject, who is in every segment"):
         with snapshot.take(store) as view:
             selection = erasure.select(view, "subject", "user 7")
-        with maintenance.exclusive(str(store)) as work:
+        with transactions.exclusive(str(store)) as work:
             assert erasure.finish(work, erasure.begin(work, selection)).runs == len(range(7, runs, 1000))
     with timed("gc"):
         made_up.gc(store)

@@ -16,7 +16,7 @@ from everycall import settings
 from everycall.evidence import facts
 from everycall.evidence.histogram import BUCKET_BITS
 from everycall.spool.spool import Spool
-from everycall.store.upkeep import upkeep
+from everycall.store.maintenance.upkeep import upkeep
 
 DAYS = 30
 RUNS_PER_PROCESS = 50_000

@@ -20,7 +20,7 @@ from everycall.catalog import RELATIONS
 from everycall.evidence.facts import TABLES
 from everycall.sql import Session
 from everycall.sql.cells import as_json
-from everycall.store.columnar import column_types
+from everycall.store.reading.columnar import column_types
 
 FOLDER = Path(__file__).parent / "store" / "format-1"
 EVIDENCE = ("segments", "packs", "dictionary", "dumps", "live", "erasures", "ledger")

@@ -11,7 +11,8 @@ from everycall.evidence import columns, frames, limits, values
 from everycall.evidence.facts import Call, Context, Feedback, Run
 from everycall.settings import load
 from everycall.spool.spool import Spool
-from everycall.store import maintenance, snapshot, tidying
+from everycall.store.maintenance import transactions, upkeep
+from everycall.store.reading import snapshot
 
 DAY = 86_400 * 10**9
 
@@ -126,9 +127,9 @@ def stored_texts(store):
 
 
 def gc(store, **changes):
-    with maintenance.exclusive(str(store)) as work:
+    with transactions.exclusive(str(store)) as work:
         limits.update(str(store), settings(store, **changes).given_limits)
-        tidying.tidy(work, thoroughly=True)
+        upkeep.tidy(work, thoroughly=True)
 
 
 def size(store):

@@ -11,7 +11,7 @@ from stores import Store, fact, flip_a_bit, run_id
 from everycall.evidence import tombstones
 from everycall.evidence.facts import Call, Run
 from everycall.sql import Session
-from everycall.store import index
+from everycall.store.reading import index
 
 TOTAL = "SELECT count(*) AS runs, sum(total_calls) AS calls FROM runs"
 

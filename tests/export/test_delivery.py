@@ -15,7 +15,7 @@ from stores import fact, run_id
 from everycall.evidence import facts
 from everycall.export import delivery
 from everycall.sql.values.expressions import LONGEST_EXPRESSION
-from everycall.store import exports
+from everycall.store.maintenance import exports
 
 ALL = "SELECT run_id FROM runs"
 ENDLESS = "SELECT run_id FROM runs, generate_series(1, 10000000000000) AS n (n) WHERE md5(run_id || n::text) = ''"

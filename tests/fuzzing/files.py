@@ -14,9 +14,9 @@ import zstandard
 from everycall.catalog import RELATIONS
 from everycall.evidence import frames, tape
 from everycall.sql import QueryError, Session
-from everycall.store import snapshot
-from everycall.store.nodes import cids_in
-from everycall.store.verification import verify
+from everycall.store.reading import snapshot
+from everycall.store.reading.nodes import cids_in
+from everycall.store.reading.verification import verify
 from fuzzing import mutations
 
 ZSTD = b"\x28\xb5\x2f\xfd"
@@ -81,11 +81,11 @@ def query(draw, folder):
 
 
 def upload(draw, folder):
-    from everycall.hosted import contents, intake, objects
+    from everycall.hosted import contents, objects
 
     name = draw.choice([name for name in _names() if name.suffix in (".segment", ".pack", ".dictionary", ".dump")])
     data = harmed(draw, (format_1.FOLDER / "store" / name).read_bytes())
-    intake.problem_in(data)
+    contents.problem_in(data)
     row = SimpleNamespace(project_id=1, name=name.name, sha256="", kind=name.suffix[1:])
     with suppress(objects.Unreadable):
         if found := contents.read(SimpleNamespace(get=lambda key: data), row).tape:

@@ -18,7 +18,7 @@ from relay import Relay
 
 from everycall.evidence import columns, frames, outbox, sealed
 from everycall.evidence.facts import Run
-from everycall.hosted import load, repairs, tables
+from everycall.hosted import admission, repairs, tables
 from everycall.hosted.projector import Projector, Superseded
 from everycall.hosted.services import Refused
 from everycall.hosted.tables import files
@@ -196,9 +196,9 @@ def test_nothing_is_lost_or_doubled_when_everything_is_killed_at_random(team):
 
 
 def test_load_slows_projection_before_it_turns_uploads_away():
-    level, held = load.Load(), []
-    for _ in range(load.MOST_UPLOADS):
-        assert (level.projection_pause() > 0) == (len(held) > load.MOST_UPLOADS // 2)
+    level, held = admission.Load(), []
+    for _ in range(admission.MOST_UPLOADS):
+        assert (level.projection_pause() > 0) == (len(held) > admission.MOST_UPLOADS // 2)
         held.append(level.upload())
         held[-1].__enter__()
     with pytest.raises(Refused, match="too many uploads"), level.upload():
@@ -212,7 +212,7 @@ def test_a_server_that_is_far_behind_answers_429_and_reports_its_lag(team):
     database, own = team.deployment.services.database, files.update().where(files.c.project_id == team.project.id)
     heartbeat = {"content": msgspec.msgpack.encode(Upload("0" * 16, False, []))}
     with database.lock("projection", team.project.id):
-        database.execute(own.values(state="pending", size=load.MOST_BACKLOG_BYTES))
+        database.execute(own.values(state="pending", size=admission.MOST_BACKLOG_BYTES))
         until(lambda: team.post("/v1/uploads", **heartbeat).status_code == 429)
         assert int(team.post("/v1/uploads", **heartbeat).headers["retry-after"]) > 0
         health = httpx.get(f"{team.url}/healthz", trust_env=False).json()

@@ -5,7 +5,7 @@ import pytest
 import everycall
 from everycall.content.labels import pseudonym
 from everycall.evidence.facts import Run
-from everycall.store import snapshot
+from everycall.store.reading import snapshot
 
 KEY = "sk-proj-" + "a1B2" * 12
 

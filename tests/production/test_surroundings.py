@@ -78,7 +78,7 @@ def shared(project):
             # Python may be installed where only root can read it.
             for module in pkgutil.walk_packages(everycall.recorder.__path__, "everycall.recorder."):
                 importlib.import_module(module.name)
-            import everycall.store.upkeep
+            import everycall.store.maintenance.upkeep
 
             @everycall.entrypoint
             def job(n):

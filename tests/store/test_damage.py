@@ -8,8 +8,8 @@ from made_up import Writer, noise, stored, stored_texts, texts
 from everycall.evidence import columns
 from everycall.evidence.facts import Function, Issue, Run
 from everycall.evidence.tape import Tape
-from everycall.store import snapshot
-from everycall.store.verification import verify
+from everycall.store.reading import snapshot
+from everycall.store.reading.verification import verify
 
 
 def fill(store):

@@ -12,13 +12,14 @@ from made_up import DAY, Writer, gc, plain_bytes, stored, stored_texts
 from everycall.evidence import tombstones
 from everycall.evidence.facts import Alias, Dump, Feedback, Run
 from everycall.evidence.tape import Tape, events
-from everycall.store import erasure, exports, maintenance, snapshot, upkeep
+from everycall.store.maintenance import erasure, exports, transactions, upkeep
+from everycall.store.reading import snapshot
 
 
 def erase(store, subject, wait=0):
     with snapshot.take(store) as view:
         selection = erasure.select(view, "subject", subject)
-    with maintenance.exclusive(str(store)) as work:
+    with transactions.exclusive(str(store)) as work:
         return erasure.finish(work, erasure.begin(work, selection), wait)
 
 

@@ -8,8 +8,8 @@ import msgspec
 from format_1 import FOLDER
 
 from everycall.evidence.facts import TABLES
-from everycall.store import snapshot
-from everycall.store.verification import verify
+from everycall.store.reading import snapshot
+from everycall.store.reading.verification import verify
 
 FIELDS = json.loads((FOLDER / "fields.json").read_text())
 

@@ -6,7 +6,7 @@ from made_up import DAY, Writer, noise, settings, stored_texts
 
 import everycall
 from everycall.evidence import documents, limits
-from everycall.store import upkeep
+from everycall.store.maintenance import upkeep
 
 
 def shown(project):

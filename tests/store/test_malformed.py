@@ -9,8 +9,8 @@ from made_up import Writer, rows, texts
 from everycall.evidence import columns, documents, frames, sealed, values
 from everycall.evidence.facts import Function, Run
 from everycall.evidence.tape import Tape
-from everycall.store import ledger, snapshot
-from everycall.store.verification import verify
+from everycall.store.reading import files, snapshot
+from everycall.store.reading.verification import verify
 
 encode = msgspec.msgpack.encode
 HEADER = sealed.Header(["s"], 0, 0, 0)
@@ -73,8 +73,8 @@ def test_names_in_files_do_not_lead_out_of_the_store(store):
     writer.spool.abandon()
     made_up.gc(store)
     assert list(store.parent.iterdir()) == [store]
-    (store / "ledger").write_bytes(documents.encode(ledger.Ledger(removing=["../../other.pack"])))
-    assert ledger.read(str(store)) is None
+    (store / "ledger").write_bytes(documents.encode(files.Ledger(removing=["../../other.pack"])))
+    assert files.read_ledger(str(store)) is None
 
 
 @pytest.mark.parametrize("text", [b"1,2", b"[1", b"", pytest.param(b"[" * 100_000, id="deep")])

@@ -10,7 +10,8 @@ from everycall.evidence import layout, limits
 from everycall.evidence.facts import Alias, Call, Context, Feedback, Function, Issue, Path, Revision, Run
 from everycall.evidence.tape import Tape
 from everycall.spool.spool import Spool
-from everycall.store import snapshot, upkeep
+from everycall.store.maintenance import upkeep
+from everycall.store.reading import snapshot
 
 MIB = 1 << 20
 HOUR = DAY // 24

@@ -13,7 +13,7 @@ from services import need
 from everycall.evidence import columns, frames, layout, sealed, signals
 from everycall.evidence.facts import Context, Function, Revision, Run, Usage
 from everycall.evidence.tape import Tape
-from everycall.store import snapshot
+from everycall.store.reading import snapshot
 
 REVISION = Revision("rev", "source", "cpython", "1", 1, None, {"pytest": "9"})
 FUNCTION = Function("rev", 7, "app.job", "function", "project")

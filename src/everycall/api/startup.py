@@ -11,7 +11,7 @@ from everycall import integrations
 from everycall.recorder import recording
 from everycall.recorder.platform.isolation import isolate
 from everycall.settings import Settings
-from everycall.store.upkeep import upkeep
+from everycall.store.maintenance.upkeep import upkeep
 
 IN_PROCESS = tuple(
     f"everycall.{name}."

@@ -8,7 +8,7 @@ from everycall.catalog import RELATIONS, supplied
 from everycall.catalog.declare import session_of
 from everycall.evidence import facts
 from everycall.evidence.histogram import BUCKET_BITS
-from everycall.store.columnar import RowType, literal
+from everycall.store.reading.columnar import RowType, literal
 
 # Any process may write these, so one key can be stored twice. The earliest counts.
 _FIRST_BY: dict[RowType, str] = {facts.Revision: "first_seen_at", facts.Feedback: "received_at"}

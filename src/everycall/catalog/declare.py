@@ -7,6 +7,8 @@ import re
 from collections.abc import Callable, Collection, Mapping
 from typing import NamedTuple
 
+from everycall.evidence.facts import SESSION_DIGITS
+
 _WORD = re.compile(r"\w+")
 _REFERENCE = re.compile(r"\$(\w+)")
 VALUE_TYPE = "VALUE"
@@ -99,7 +101,7 @@ def content_id(cid: str) -> str:
 
 
 def session_of(run_id: str) -> str:
-    return f"right({run_id}, 16)"
+    return f"right({run_id}, {SESSION_DIGITS})"
 
 
 def hashed_id(prefix: str, number: str) -> str:

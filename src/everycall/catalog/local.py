@@ -12,10 +12,11 @@ from everycall.catalog import supplied
 from everycall.catalog.source import SnapshotSource, store_rows
 from everycall.evidence import layout, limits, sealed
 from everycall.evidence.facts import Fact
-from everycall.store import snapshot
-from everycall.store.columnar import StagedRows
-from everycall.store.files import Files
-from everycall.store.index import Index
+from everycall.evidence.frames import StoreError
+from everycall.store.reading import snapshot
+from everycall.store.reading.columnar import StagedRows
+from everycall.store.reading.files import Files
+from everycall.store.reading.index import Index
 
 
 class LocalSource(SnapshotSource[snapshot.Snapshot]):
@@ -33,7 +34,7 @@ class LocalSource(SnapshotSource[snapshot.Snapshot]):
     def _feedback_window(self) -> float:
         """The reader's own if it gives one, else the store's."""
         if "feedback_window" not in settings.load().given_limits:
-            with suppress(snapshot.StoreError):
+            with suppress(StoreError):
                 return limits.read(self._snapshot.directory).feedback_window
         return super()._feedback_window()
 

@@ -13,9 +13,9 @@ from everycall.catalog import CATALOG_VERSION, supplied
 from everycall.catalog.binding import Binding, stored_name
 from everycall.evidence import tape, values
 from everycall.evidence.columns import Columns
-from everycall.evidence.facts import TABLES, Dump, Fact, ModelRequest, Run, Usage
-from everycall.store.columnar import RowType, StagedRows, as_columns
-from everycall.store.snapshot import StoreFile
+from everycall.evidence.facts import TABLES, Dump, Fact, ModelRequest, Run, Usage, session_of
+from everycall.store.reading.columnar import RowType, StagedRows, as_columns
+from everycall.store.reading.snapshot import StoreFile
 
 # The facts from which supplied rows are worked out.
 SUPPLIED_FROM: dict[RowType, tuple[type[Fact], ...]] = {
@@ -131,7 +131,7 @@ class SnapshotSource[S: Snapshot]:
         tail = self._snapshot.tail({Run, *tables})
         runs = tail.get(Run, {"run_id": [], "status": [], "open_calls": []})
         self._open_runs = sum(
-            (status == "running" or open_calls > 0) and run_id[-16:] in self._snapshot.live_sessions
+            (status == "running" or open_calls > 0) and session_of(run_id) in self._snapshot.live_sessions
             for run_id, status, open_calls in zip(runs["run_id"], runs["status"], runs["open_calls"], strict=True)
         )
         return tail

@@ -12,8 +12,8 @@ from datetime import UTC, datetime
 from everycall.cli.options import add_store
 from everycall.evidence import signals
 from everycall.sql import Session
-from everycall.store import snapshot
 from everycall.store.location import locate
+from everycall.store.reading import snapshot
 
 LONGEST_WAIT_SECONDS = 5
 POLL_SECONDS = 0.2

@@ -24,8 +24,9 @@ from everycall.spelling import counted, moment
 from everycall.spool.upload.messages import EraseRequest, ErasureStatus
 from everycall.sql import Session
 from everycall.sql.remote import connect
-from everycall.store import erasure, exports, maintenance, snapshot
 from everycall.store.location import is_server
+from everycall.store.maintenance import erasure, exports, transactions
+from everycall.store.reading import snapshot
 
 SERVER_PATIENCE_SECONDS = 120
 
@@ -56,7 +57,7 @@ def main(arguments: argparse.Namespace) -> int:
             )
         if not _confirmed(arguments):
             return 1
-        with maintenance.exclusive(directory) as work:
+        with transactions.exclusive(directory) as work:
             erasure.begin(work, selection)
             records = [
                 erasure.finish(work, each, erasure.WRITER_PATIENCE_SECONDS) for each in tombstones.pending(directory)

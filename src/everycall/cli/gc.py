@@ -18,7 +18,8 @@ from everycall.cli.options import add_store, opened_store
 from everycall.errors import EverycallError
 from everycall.evidence import limits, tombstones
 from everycall.settings.parsers import SECONDS
-from everycall.store import maintenance, snapshot, tidying
+from everycall.store.maintenance import transactions, upkeep
+from everycall.store.reading import snapshot
 
 _FLAGS = {name: "--" + name.replace("_", "-") for name in settings.OF_STORE}
 
@@ -47,9 +48,9 @@ def main(arguments: argparse.Namespace) -> int:
         own = settings.load()
         given = own.given_limits if own.store == directory else {}
         before = _contents(directory)
-        with maintenance.exclusive(directory) as work:
+        with transactions.exclusive(directory) as work:
             in_force = limits.update(directory, given | flagged)
-            tidying.tidy(work, thoroughly=True)
+            upkeep.tidy(work, thoroughly=True)
         print(f"{_describe(in_force)}\n\nBefore: {before}\nAfter:  {_contents(directory)}")
         for name in flagged:
             if given.get(name, flagged[name]) != flagged[name]:

@@ -6,8 +6,8 @@ from contextlib import contextmanager
 
 from everycall.errors import EverycallError
 from everycall.evidence.frames import StoreError
-from everycall.store import snapshot
 from everycall.store.location import locate
+from everycall.store.reading import snapshot
 
 
 def add_source(parser: argparse.ArgumentParser) -> None:

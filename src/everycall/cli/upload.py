@@ -16,7 +16,7 @@ from everycall.errors import EverycallError
 from everycall.spelling import counted, size
 from everycall.spool.upload.client import Client, ServerError
 from everycall.spool.upload.shipping import Shipper
-from everycall.store import maintenance
+from everycall.store.maintenance import transactions
 
 BUSY_SECONDS = 300
 
@@ -31,7 +31,7 @@ def main(arguments: argparse.Namespace) -> int:
         raise EverycallError("There is no server to upload to. Set EVERYCALL_UPLOAD_URL and EVERYCALL_TOKEN.")
     signal.signal(signal.SIGPIPE, signal.SIG_IGN)
     with opened_store(arguments) as directory:
-        with maintenance.exclusive(directory) as work:
+        with transactions.exclusive(directory) as work:
             work.recover()
         shipper = Shipper(directory, Client(chosen.upload_url, chosen.token))
         try:

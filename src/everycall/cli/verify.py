@@ -7,8 +7,8 @@ import argparse
 
 from everycall.cli.options import add_store, opened_store
 from everycall.spelling import counted, size
-from everycall.store import snapshot
-from everycall.store.verification import verify
+from everycall.store.reading import snapshot
+from everycall.store.reading.verification import verify
 
 
 def configure(parser: argparse.ArgumentParser) -> None:

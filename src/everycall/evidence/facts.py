@@ -16,6 +16,13 @@ import msgspec
 
 MOST_NAMES_IN_RUN = 64  # Further tenants or subjects are `Alias` facts.
 NO_REVISION = "none"  # of a session that only writes a rating
+TIME_FIELDS = ("thrown_at", "received_at", "last_seen_at", "started_at")  # The first that a fact has gives its age.
+SESSION_DIGITS = 16
+
+
+def session_of(run_id: str) -> str:
+    """The id of the process that made a run."""
+    return run_id[-SESSION_DIGITS:]
 
 
 class Fact(msgspec.Struct, gc=False):

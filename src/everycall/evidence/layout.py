@@ -101,6 +101,14 @@ def read(file: str) -> bytes:
         return stream.readall()
 
 
+def size(file: str) -> int:
+    """0 if it is gone."""
+    try:
+        return os.stat(file).st_size
+    except FileNotFoundError:
+        return 0
+
+
 def write_at(descriptor: int, data: bytes, offset: int) -> None:
     view = memoryview(data)
     while view:

@@ -11,8 +11,8 @@ import msgspec
 
 from everycall.errors import EverycallError
 from everycall.spool.upload.messages import ExportNote
-from everycall.store import exports
 from everycall.store.location import is_server, locate
+from everycall.store.maintenance import exports
 
 # Each entry of the log is a file that is synced, so pieces wait to share one.
 HELD_BYTES = 32 << 20

@@ -8,10 +8,12 @@ import msgspec
 from everycall.evidence import columns, frames, sealed, tape, zstd
 from everycall.evidence.columns import Columns
 from everycall.evidence.facts import DICTIONARY
-from everycall.hosted.intake import problem_in
 from everycall.hosted.objects import Key, Objects, Unreadable
 
 MOST_ROWS = 2_000_000
+LARGEST_NUMBER = 2**63 - 1
+LARGEST_DECOMPRESSED = 256 << 20
+_COMPRESSED = (frames.FACTS, frames.CHECKPOINT, frames.NODES, frames.DOCUMENT)
 _decode_counts = msgspec.msgpack.Decoder(list[tuple[int, int, msgspec.Raw]]).decode
 
 
@@ -69,3 +71,22 @@ def _facts(given: Iterable[memoryview]) -> Columns:
     if sum(abs(count) for batch in batches for _, count, _ in _decode_counts(batch)) > MOST_ROWS:
         raise Unreadable(f"it holds more than {MOST_ROWS:,} facts")
     return columns.decode(batches)
+
+
+def problem_in(data: bytes) -> str | None:
+    """Why a file must not be opened, if so."""
+    try:
+        reader = frames.Reader(data)
+        sizes = [zstd.stated_size(payload) for tag, payload in reader if tag in _COMPRESSED]
+        header = sealed.read_header(reader)
+    except frames.StoreError:
+        return "it is of a newer format than this server reads"
+    except frames.MALFORMED:
+        return "it is not a sealed file"
+    if reader.problems or header is None:
+        return reader.problems[0] if reader.problems else "it has no header"
+    if not (0 <= header.first_at <= LARGEST_NUMBER and 0 <= header.last_at <= LARGEST_NUMBER):
+        return "its times are out of range"
+    if sum(sizes) > LARGEST_DECOMPRESSED:
+        return f"it decompresses to more than {LARGEST_DECOMPRESSED >> 20} MiB"
+    return None

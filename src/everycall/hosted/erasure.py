@@ -18,18 +18,18 @@ from sqlalchemy import Row, select, update
 
 from everycall.evidence import columns, tombstones
 from everycall.evidence.facts import Alias, Fact, Feedback, Run
-from everycall.hosted import access, denial, scrubbing
+from everycall.hosted import access, hiding, scrubbing
 from everycall.hosted.access import Grant
 from everycall.hosted.services import Refused, Services
-from everycall.hosted.snapshot import Snapshot
+from everycall.hosted.snapshot import ProjectSnapshot
 from everycall.hosted.source import HostedSource
 from everycall.hosted.tables import erased_copies, erased_runs, erasures, exports, files, sessions
 from everycall.hosted.warehouse import RUN_TABLES, among, is_json, literal
 from everycall.spool.upload.messages import EraseRequest, ErasureStatus, ExportNote
 from everycall.sql import Session
-from everycall.store import copies
-from everycall.store.columnar import column_types
-from everycall.store.erasure import count_untagged, stored_forms, tagged
+from everycall.store.maintenance import copies
+from everycall.store.maintenance.erasure import count_untagged, stored_forms, tagged
+from everycall.store.reading.columnar import column_types
 
 _PATIENCE_SECONDS = 60
 
@@ -44,7 +44,7 @@ def begin(services: Services, grant: Grant, request: EraseRequest) -> ErasureSta
     # With no batch under way, every run is either selected here or met by a projector that knows of the erasure.
     with database.lock("projection", project_id):
         now = time.time_ns()
-        snapshot = Snapshot(services, project_id)
+        snapshot = ProjectSnapshot(services, project_id)
         if request.by == "condition":
             with HostedSource(services, grant, "erasure") as source, Session(source) as session:
                 result = session.query(f"SELECT run_id FROM runs WHERE {request.value}")
@@ -57,7 +57,7 @@ def begin(services: Services, grant: Grant, request: EraseRequest) -> ErasureSta
             return status
         raters = {
             session
-            for some in batched(run_ids, denial.IDS_PER_STATEMENT)
+            for some in batched(run_ids, hiding.IDS_PER_STATEMENT)
             for (session,) in snapshot.select(Feedback, "DISTINCT session_id", f"run_id {among(some)}")
         }
         found = copies.find(partial(_fetch, snapshot), snapshot.load_nodes, run_ids)
@@ -67,7 +67,7 @@ def begin(services: Services, grant: Grant, request: EraseRequest) -> ErasureSta
         with database.write() as connection:
             row = {"project_id": project_id, "by": request.by, "tags": tags, "runs": len(run_ids), "requested_at": now}
             connection.execute(erasures.insert().values(id=status.erasure_id, **row))
-            denial.deny(database, connection, project_id, run_ids, raters, found)
+            hiding.deny(database, connection, project_id, run_ids, raters, found)
             access.log(connection, grant, "erase", f"{status.erasure_id}: {len(run_ids)} runs by {request.by}")
     return status
 
@@ -115,7 +115,7 @@ def finish(services: Services, project_id: int) -> None:
         run_ids = connection.scalars(select(erased_runs.c.run_id).where(*hidden)).all()
         marked = sessions.c.project_id == project_id, sessions.c.marks > sessions.c.scrubbed_marks
         due: list[Row[Any]] = list(connection.execute(select(sessions).where(*marked)))
-    for some in batched(run_ids, denial.IDS_PER_STATEMENT):
+    for some in batched(run_ids, hiding.IDS_PER_STATEMENT):
         with database.lock("projection", project_id):  # a batch that is under way may still hold these runs
             for table in RUN_TABLES:
                 services.warehouse.delete(table, project_id, f"run_id {among(some)}")
@@ -135,9 +135,9 @@ def _remove_copies(services: Services, project_id: int) -> None:
     while run_ids := [row.run_id for row in database.rows(select(erased_copies.c.run_id).where(*due).limit(1000))]:
         with database.lock("projection", project_id):
             with database.read() as connection:
-                found = denial.copies_in(connection, project_id, run_ids)
+                found = hiding.copies_in(connection, project_id, run_ids)
             pairs = [run_id + cid.hex() for run_id, each in found.items() for cid in each.cids]
-            for some in batched(pairs, denial.IDS_PER_STATEMENT):
+            for some in batched(pairs, hiding.IDS_PER_STATEMENT):
                 for table, role in ((each, name) for each in copies.TABLES for name in each.VALUES):
                     holds = f"run_id {among(run_ids)} AND concat(run_id, lower(hex({role}_cid))) {among(some)}"
                     mutate(table, project_id, f"UPDATE {role}_state = 'redacted', {role}_cid = NULL", holds)
@@ -161,7 +161,7 @@ def _remove_copies(services: Services, project_id: int) -> None:
             )
 
 
-def _select(snapshot: Snapshot, table: type[Fact], fields: Collection[str], condition: str) -> columns.Table:
+def _select(snapshot: ProjectSnapshot, table: type[Fact], fields: Collection[str], condition: str) -> columns.Table:
     """Those of `fields` that the table has, of its settled facts."""
     types = {name: kind for name, kind in column_types(table).items() if name in fields}
     outputs = [f"hex(`{name}`)" if kind == "BLOB" else f"`{name}`" for name, kind in types.items()]
@@ -175,16 +175,16 @@ def _select(snapshot: Snapshot, table: type[Fact], fields: Collection[str], cond
 
 
 def _fetch(
-    snapshot: Snapshot, tables: list[type[Fact]], wanted: Mapping[str, Collection[str]]
+    snapshot: ProjectSnapshot, tables: list[type[Fact]], wanted: Mapping[str, Collection[str]]
 ) -> Iterator[tuple[type[Fact], copies.Row]]:
     yield from copies.matching(snapshot.tail(tables), wanted)
     for name, run_ids in wanted.items():
-        for some in batched(run_ids, denial.IDS_PER_STATEMENT):
+        for some in batched(run_ids, hiding.IDS_PER_STATEMENT):
             settled = {table: _select(snapshot, table, copies.FIELDS, f"{name} {among(some)}") for table in tables}
             yield from copies.matching(settled, wanted)
 
 
-def _tagged(snapshot: Snapshot, by: str, name: str) -> tuple[set[str], int]:
+def _tagged(snapshot: ProjectSnapshot, by: str, name: str) -> tuple[set[str], int]:
     """The runs that were ever tagged so, and the number that have no such tag at all."""
     forms = stored_forms(name)
     # ClickHouse may log a statement, so this one has only a byte of each form's checksum, which many names share.

@@ -1,22 +1,26 @@
 """Accepting an upload: verify it, store its files, record them, and only then give the receipt."""
 
+import os
 import time
 from hashlib import sha256
 from typing import Any
 
 from sqlalchemy import case, select
 
-from everycall.evidence import frames, outbox, sealed, zstd
+from everycall.content.encode.encoder import Encoder
+from everycall.errors import FeedbackError
+from everycall.evidence import columns, frames, outbox, sealed
+from everycall.evidence.facts import NO_REVISION
+from everycall.hosted import intake
+from everycall.hosted.contents import LARGEST_NUMBER, problem_in
 from everycall.hosted.objects import Key
 from everycall.hosted.services import Refused, Services
 from everycall.hosted.tables import files, sessions
-from everycall.spool.upload.messages import Chunk, Receipt, Upload
+from everycall.spool.feedback import Rating
+from everycall.spool.upload.messages import Chunk, FeedbackRequest, Receipt, Upload
 
-LARGEST_DECOMPRESSED = 256 << 20
 # A process that is silent for this long reads as gone, until it is heard again.
 SILENCE_SECONDS = 90
-_COMPRESSED = (frames.FACTS, frames.CHECKPOINT, frames.NODES, frames.DOCUMENT)
-_LARGEST_NUMBER = 2**63 - 1
 
 
 def accept(services: Services, project_id: int, upload: Upload) -> Receipt:
@@ -48,28 +52,9 @@ def accept(services: Services, project_id: int, upload: Upload) -> Receipt:
     return Receipt({chunk.name: chunk.sha256 for chunk in upload.chunks}, renew)
 
 
-def problem_in(data: bytes) -> str | None:
-    """Why a file must not be opened, if so."""
-    try:
-        reader = frames.Reader(data)
-        sizes = [zstd.stated_size(payload) for tag, payload in reader if tag in _COMPRESSED]
-        header = sealed.read_header(reader)
-    except frames.StoreError:
-        return "it is of a newer format than this server reads"
-    except frames.MALFORMED:
-        return "it is not a sealed file"
-    if reader.problems or header is None:
-        return reader.problems[0] if reader.problems else "it has no header"
-    if not (0 <= header.first_at <= _LARGEST_NUMBER and 0 <= header.last_at <= _LARGEST_NUMBER):
-        return "its times are out of range"
-    if sum(sizes) > LARGEST_DECOMPRESSED:
-        return f"it decompresses to more than {LARGEST_DECOMPRESSED >> 20} MiB"
-    return None
-
-
 def _describe(project_id: int, session: str, chunk: Chunk) -> dict[str, Any]:
     owed = outbox.parse(chunk.name)
-    if owed is None or owed.session != session or owed.sequence > _LARGEST_NUMBER:
+    if owed is None or owed.session != session or owed.sequence > LARGEST_NUMBER:
         raise Refused(400, f"{chunk.name!a} is not the name of a file of that process.", "Send it with everycall.")
     if sha256(chunk.data).hexdigest() != chunk.sha256:
         raise Refused(400, f"{chunk.name} changed on its way.", "Send it again.")
@@ -89,3 +74,20 @@ def _describe(project_id: int, session: str, chunk: Chunk) -> dict[str, Any]:
         "state": "dead" if reason else "pending",
         "reason": reason,
     }
+
+
+def accept_feedback(services: Services, project_id: int, request: FeedbackRequest) -> None:
+    """It becomes a small upload, so it lasts and is erased like any other. The server's settings redact it."""
+    try:
+        rating = Rating(request.run_id, request.rating, request.comment, request.name, request.id)
+    except FeedbackError as error:
+        message, _, remedy = str(error).partition(". ")
+        raise Refused(400, f"{message.rstrip('.')}.", remedy) from None
+    session, at, encoder = os.urandom(8).hex(), rating.received_at, Encoder(services.settings)
+    fact = rating.fact(encoder, session, generation=0)
+    header = sealed.Header([session], at, at, at, sequence=0)
+    files = {"pack": sealed.encode_pack(header, content)} if (content := sealed.chunks(encoder.drain())) else {}
+    header.holds_feedback, header.revisions = True, [NO_REVISION]
+    files["segment"] = sealed.encode_segment(header, [columns.encode_facts({type(fact): [fact]})])
+    chunks = [Chunk(f"{session}.0.{kind}", sha256(data).hexdigest(), data) for kind, data in files.items()]
+    intake.accept(services, project_id, Upload(session, False, chunks))

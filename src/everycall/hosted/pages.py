@@ -12,9 +12,8 @@ from starlette.responses import RedirectResponse, Response
 from starlette.types import Receive, Scope, Send
 
 from everycall import web
-from everycall.hosted import access, ratings
-from everycall.hosted.bodies import read_body
-from everycall.hosted.load import Load
+from everycall.hosted import access, intake
+from everycall.hosted.admission import Load, read_body
 from everycall.hosted.services import OUTAGES, Refused, Services, unavailable
 from everycall.hosted.source import HostedSource
 from everycall.spool.upload.messages import FeedbackRequest
@@ -84,7 +83,7 @@ class SignedIn:
         grant: access.Grant = request.scope["grant"]
         try:
             grant.require("content", "ingest")
-            ratings.add(self._services, grant.project_id, FeedbackRequest(run_id, rating, comment))
+            intake.accept_feedback(self._services, grant.project_id, FeedbackRequest(run_id, rating, comment))
         except Refused as refusal:
             raise HTTPException(refusal.status, str(refusal)) from None
 

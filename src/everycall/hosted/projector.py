@@ -17,13 +17,13 @@ from sqlalchemy import Connection, Row, delete, func, select, update
 
 from everycall.evidence import columns
 from everycall.evidence.facts import Fact
-from everycall.hosted import contents, denial, metrics
+from everycall.hosted import contents, hiding, metrics
 from everycall.hosted.contents import Contents
 from everycall.hosted.objects import Unreadable
 from everycall.hosted.services import Services
 from everycall.hosted.tables import files, projects, sessions, void_batches
 from everycall.hosted.warehouse import NODES, is_json, node_key
-from everycall.store.columnar import RowType, StagedRows, column_types, literal
+from everycall.store.reading.columnar import RowType, StagedRows, column_types, literal
 
 BATCH_FILES = 512
 BATCH_BYTES = 4 << 20
@@ -99,7 +99,7 @@ class Projector:
             connection.execute(
                 void_batches.insert().values(project_id=project_id, batch=number, claimed_at=time.time_ns())
             )
-            denial.refuse_erased(self._database, connection, project_id, whole)
+            hiding.refuse_erased(self._database, connection, project_id, whole)
         self._insert(project_id, number, whole)
         with self._database.write() as connection:
             still_ours = projects.c.id == project_id, projects.c.claimed == number

@@ -1,23 +1,24 @@
-"""Removing what erased runs left in one process's files in S3, and the content that only they used."""
+"""Removing from S3 what erased runs left in a process's files, the content that only they used, and expired packs."""
 
 import time
 from collections.abc import Sequence
 from datetime import UTC, datetime, timedelta
 from hashlib import sha256
-from itertools import batched
+from itertools import batched, groupby
 from typing import Any
 
-from sqlalchemy import Row, select, update
+from sqlalchemy import Row, func, select, update
 
 from everycall.evidence import columns, sealed, tombstones
-from everycall.hosted import contents, denial
+from everycall.hosted import contents, hiding
 from everycall.hosted.contents import Contents
+from everycall.hosted.hiding import IDS_PER_STATEMENT
 from everycall.hosted.objects import Key, Unreadable
 from everycall.hosted.services import Services
 from everycall.hosted.snapshot import StoredFiles
 from everycall.hosted.tables import files, sessions
 from everycall.hosted.warehouse import NODES, among, node_key
-from everycall.store.nodes import Nodes, cids_in
+from everycall.store.reading.nodes import Nodes, cids_in
 
 # An object with no record may be an upload that is about to get one.
 _UPLOAD_GRACE = timedelta(minutes=1)
@@ -48,7 +49,7 @@ def scrub(services: Services, session: Row[Any]) -> bool:
         _collect(services, packs, _files_of(services, session))
     _remove_strays(services, session)
     with database.write() as connection:
-        for some in batched((file.id for file in closed), denial.IDS_PER_STATEMENT):
+        for some in batched((file.id for file in closed), hiding.IDS_PER_STATEMENT):
             connection.execute(
                 update(files).where(files.c.id.in_(some)).values(erasure_version=session.erasure_version + 1)
             )
@@ -77,8 +78,8 @@ def _remove_runs(services: Services, file: File) -> None:
     if (found := _read(services, file)) is None:
         return
     with services.database.read() as connection:
-        erased = denial.erased_among(connection, file.project_id, _run_ids(found))
-        copies = denial.copies_in(connection, file.project_id, _run_ids(found))
+        erased = hiding.erased_among(connection, file.project_id, _run_ids(found))
+        copies = hiding.copies_in(connection, file.project_id, _run_ids(found))
 
     def remove_copies(held: Contents) -> bool:
         return tombstones.remove_copies(held.settled, copies) | tombstones.remove_copies(held.checkpoint or {}, copies)
@@ -99,7 +100,7 @@ def _remove_runs(services: Services, file: File) -> None:
 
 def _run_ids(found: Contents) -> set[str]:
     taped = found.tape.run_ids if found.tape else ()
-    return denial.run_ids_in(found.settled).union(denial.run_ids_in(found.checkpoint or {}), taped)
+    return hiding.run_ids_in(found.settled).union(hiding.run_ids_in(found.checkpoint or {}), taped)
 
 
 def _collect(services: Services, packs: list[File], stored: Sequence[File]) -> None:
@@ -148,3 +149,29 @@ def _remove_strays(services: Services, session: Row[Any]) -> None:
     list(services.transfers.map(services.objects.delete, strays()))
     if left := strays():
         raise RuntimeError(f"{left[0].path} is still in the object store")
+
+
+def expire(services: Services, project_id: int, keep_content_ns: int) -> None:
+    """A content generation goes whole, once it ended long enough ago: any value of it may rest on any of its packs."""
+    now, database = time.time_ns(), services.database
+    cutoff = now - keep_content_ns
+    packs = files.c.project_id == project_id, files.c.kind == "pack", files.c.state == "projected"
+    starts = select(files.c.session, files.c.first_at).where(*packs).distinct().order_by("session", "first_at")
+    for session, rows in groupby(database.rows(starts), lambda row: row.session):
+        begun = [row.first_at for row in rows]
+        if begun[0] >= cutoff:
+            continue
+        own = files.c.project_id == project_id, files.c.session == session
+        [(last_at,)] = database.rows(select(func.max(files.c.last_at)).where(*own))
+        [state] = database.rows(
+            select(sessions).where(sessions.c.project_id == project_id, sessions.c.session == session)
+        )
+        # Each of these moments ends all generations that began before it.
+        ends = [*begun, state.generation_at, *([last_at + 1] if state.alive_until < now else [])]
+        before = max((end for end in ends if end <= cutoff), default=0)
+        expired = database.rows(select(files).where(*packs, *own, files.c.first_at < before))
+        for some in batched(expired, IDS_PER_STATEMENT):
+            ids = [pack.id for pack in some]
+            services.warehouse.delete(NODES, project_id, f"file {among(ids)}")
+            list(services.transfers.map(services.objects.delete, map(Key.of, some)))
+            database.execute(update(files).where(files.c.id.in_(ids)).values(state="gone"))

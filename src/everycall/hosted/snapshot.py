@@ -13,14 +13,14 @@ from everycall.evidence.columns import Columns
 from everycall.evidence.facts import DICTIONARY, TABLES, Fact
 from everycall.evidence.tape import Tape
 from everycall.hosted import contents
-from everycall.hosted.denial import IDS_PER_STATEMENT, erased_among
+from everycall.hosted.hiding import IDS_PER_STATEMENT, erased_among
 from everycall.hosted.objects import Key, Unreadable
 from everycall.hosted.services import Refused, Services
 from everycall.hosted.tables import erased_runs, files, projects, sessions, void_batches
 from everycall.hosted.warehouse import NODES, among, node_key
-from everycall.store.files import Files
-from everycall.store.nodes import Nodes
-from everycall.store.snapshot import TIERS, StoreFile
+from everycall.store.reading.files import Files
+from everycall.store.reading.nodes import Nodes
+from everycall.store.reading.snapshot import TIERS, StoreFile
 
 _KEPT_FILE_BYTES = 64 << 20
 _FILES_AHEAD = 32
@@ -59,7 +59,7 @@ class StoredFiles(Files):
         return data
 
 
-class Snapshot:
+class ProjectSnapshot:
     """It has the members of a store's snapshot that `catalog.source.SnapshotSource` reads."""
 
     def __init__(self, services: Services, project_id: int) -> None:

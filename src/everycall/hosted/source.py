@@ -14,15 +14,14 @@ from sqlglot import exp
 from everycall.catalog import supplied
 from everycall.catalog.binding import stored_name
 from everycall.catalog.source import SnapshotSource
-from everycall.evidence.facts import Fact
+from everycall.evidence.facts import TIME_FIELDS, Fact
 from everycall.hosted import access, pushdown
 from everycall.hosted.access import Grant
 from everycall.hosted.pushdown.scans import Scan
 from everycall.hosted.services import OUTAGES, Services, unavailable
-from everycall.hosted.snapshot import Snapshot
+from everycall.hosted.snapshot import ProjectSnapshot
 from everycall.sql import QueryError
-from everycall.store.columnar import RowType, StagedRows, literal
-from everycall.store.expiry import TIME_FIELDS
+from everycall.store.reading.columnar import RowType, StagedRows, literal
 
 LONGEST_QUERY_SECONDS = 120
 # What one table of one query may move from ClickHouse to DuckDB.
@@ -31,7 +30,7 @@ _LIMITS = {"max_execution_time": LONGEST_QUERY_SECONDS, "max_result_rows": MOST_
 _BUDGETS = {"TIMEOUT_EXCEEDED": "time_budget", "TOO_MANY_ROWS": "memory_budget", "MEMORY_LIMIT": "memory_budget"}
 
 
-class HostedSource(SnapshotSource[Snapshot]):
+class HostedSource(SnapshotSource[ProjectSnapshot]):
     """`purpose` says in the log what content was read for. The snapshot is taken at once."""
 
     def __init__(self, services: Services, grant: Grant, purpose: str) -> None:
@@ -39,7 +38,7 @@ class HostedSource(SnapshotSource[Snapshot]):
         self._services, self._grant, self._purpose = services, grant, purpose
         self._scans: dict[type[Fact], Scan] = {}
         self._logged = self._asked = ""
-        snapshot = Snapshot(services, grant.project_id)
+        snapshot = ProjectSnapshot(services, grant.project_id)
         self._folder = tempfile.TemporaryDirectory(prefix="everycall-rows-")
         super().__init__(snapshot, self._folder.name)
 

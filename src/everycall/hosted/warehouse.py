@@ -20,7 +20,7 @@ from clickhouse_connect.driver.binding import format_query_value
 from everycall.errors import EverycallError
 from everycall.evidence import locks
 from everycall.evidence.facts import DICTIONARY, TABLES, Fact, Feedback, Revision
-from everycall.store.columnar import column_types
+from everycall.store.reading.columnar import column_types
 
 NODES = "nodes"
 RUN_TABLES = tuple(table for table in TABLES if "run_id" in table.__struct_fields__)

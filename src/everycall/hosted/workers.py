@@ -8,8 +8,8 @@ from collections.abc import Callable
 from sqlalchemy import delete, select
 
 from everycall.evidence.facts import DICTIONARY, TABLES
-from everycall.hosted import erasure, metrics, retention
-from everycall.hosted.load import Load
+from everycall.hosted import erasure, metrics, scrubbing
+from everycall.hosted.admission import Load
 from everycall.hosted.projector import Projector, Superseded
 from everycall.hosted.services import OUTAGES, Services, report_outage
 from everycall.hosted.tables import projects, void_batches
@@ -88,7 +88,7 @@ class Workers:
                 if locked and project.id in erasing:
                     _attempt("erasing", erasure.finish, services, project.id)
                 if locked and expiring:
-                    _attempt("expiring content", retention.expire, services, project.id, project.keep_content_ns)
+                    _attempt("expiring content", scrubbing.expire, services, project.id, project.keep_content_ns)
                     self._expiry_at[project.id] = now + min(project.keep_content_ns / 16e9, LONGEST_ROUND_SECONDS)
         if also_late:
             self._late_facts_at = time.monotonic() + LATE_FACTS_SECONDS

@@ -1,7 +1,7 @@
 """Keeping the facts of erased runs, and their copies in related runs, from being written."""
 
 from everycall.evidence import tombstones
-from everycall.evidence.facts import Facts, Feedback
+from everycall.evidence.facts import Facts, Feedback, session_of
 
 
 class Denial:
@@ -13,9 +13,9 @@ class Denial:
 
     def refresh(self) -> None:
         for tombstone in tombstones.pending(self._directory, strict=False):
-            self.run_ids.update(run_id for run_id in tombstone.run_ids if run_id.endswith(self._session))
+            self.run_ids.update(run_id for run_id in tombstone.run_ids if session_of(run_id) == self._session)
             for run_id, copies in tombstone.copies.items():
-                if run_id.endswith(self._session):
+                if session_of(run_id) == self._session:
                     self._copies.setdefault(run_id, tombstones.Copies()).include(copies)
 
     def allowed(self, facts: Facts) -> Facts:

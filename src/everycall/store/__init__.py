@@ -1,1 +1,1 @@
-"""The store directory: reading, indexing, retention and erasure."""
+"""The store directory. `maintenance` imports `reading`, and never the reverse."""

@@ -11,7 +11,7 @@ from everycall.catalog.binding import CAN_BE_ABANDONED
 from everycall.evidence.facts import Fact
 from everycall.hosted.warehouse import is_optional, literal
 from everycall.sql.dialect import conjuncts, for_engine
-from everycall.store.columnar import column_types
+from everycall.store.reading.columnar import column_types
 
 _PLAIN = re.compile(r'(?:kept\.|thrown\.)?"?(\w+)"?')
 _INSTANT = re.compile(r"make_timestamptz\(\((?:kept\.|thrown\.)?(\w+)\) // 1000\)")

@@ -18,7 +18,7 @@ from everycall.hosted.warehouse import is_optional
 from everycall.sql.dialect import function_name
 from everycall.sql.functions import VOLATILE
 from everycall.sql.passes.used_columns import names_an_output, stars
-from everycall.store.columnar import column_types
+from everycall.store.reading.columnar import column_types
 
 SUM, EXTREMES, HISTOGRAM = "sum", "extremes", "histogram"
 _TERMS = re.compile(r"\w+( [-+] \w+)+")

@@ -2,13 +2,12 @@
 
 from collections.abc import Collection
 
-from everycall.evidence.facts import DICTIONARY, Fact
+from everycall.evidence.facts import DICTIONARY, TIME_FIELDS, Fact
 from everycall.evidence.histogram import BUCKET_BITS
 from everycall.hosted.pushdown.filters import Filter
 from everycall.hosted.pushdown.rollups import EXTREMES, SUM, Rollup
 from everycall.hosted.warehouse import is_json
-from everycall.store.columnar import column_types
-from everycall.store.expiry import TIME_FIELDS
+from everycall.store.reading.columnar import column_types
 
 _OVERFLOW = "a total is too large for one fact"
 # DuckDB still adds a few of these up in 64 bits.

@@ -23,11 +23,8 @@ from everycall.evidence.facts import TABLES, Fact
 from everycall.evidence.frames import StoreError
 from everycall.evidence.journal import Journal
 from everycall.evidence.tape import Tape
-from everycall.store import ledger
-from everycall.store.files import Damage, Files
-from everycall.store.nodes import Nodes
-
-__all__ = ["Columns", "Damage", "Segment", "Snapshot", "StoreError", "StoreFile", "take"]
+from everycall.store.reading.files import Files, Ledger, first_journals, read_ledger, superseded
+from everycall.store.reading.nodes import Nodes
 
 TIERS = {"segment": "structure", "dictionary": "structure", "journal": "structure", "pack": "content", "dump": "dumps"}
 _PATIENCE_SECONDS = 30
@@ -165,7 +162,7 @@ class Snapshot:
 
 
 class _View(NamedTuple):
-    ledger: ledger.Ledger | None
+    ledger: Ledger | None
     names: list[str]
     journals: dict[str, bytes]
     live_sessions: frozenset[str]
@@ -215,23 +212,10 @@ def take(directory: str | os.PathLike[str]) -> Snapshot:
         raise
 
 
-def superseded(name: str, first_journals: dict[str, int]) -> bool:
-    """Whether a segment or pack came from a journal that was read, or from a later one.
-
-    Leaving these out cuts each process at one moment, whatever it has sealed since.
-    """
-    session, sequence = layout.origin(name)
-    return session in first_journals and sequence >= first_journals[session]
-
-
-def first_journals(names: Iterable[str]) -> dict[str, int]:
-    return dict(sorted(map(layout.origin, names), reverse=True))
-
-
 def _look(directory: str) -> _View | None:
     """None if a journal was sealed before it could be opened, or a compaction was committed meanwhile."""
     taken_at = time.time_ns()
-    before = ledger.read(directory)
+    before = read_ledger(directory)
     erased = tombstones.denied_runs(directory)
     listed = layout.journal_names(directory)
     firsts = first_journals(listed)
@@ -245,7 +229,7 @@ def _look(directory: str) -> _View | None:
     sealed_files = [name for folder in (layout.SEGMENTS, layout.PACKS) for name in layout.names(directory, folder)]
     names = {name for name in sealed_files if not superseded(name, firsts)}
     names.update(layout.names(directory, layout.DICTIONARY), layout.names(directory, layout.DUMPS))
-    if ledger.read(directory) != before:
+    if read_ledger(directory) != before:
         return None
     if before is not None:
         names = names.union(before.adding).difference(before.removing)

@@ -1,17 +1,19 @@
 """The one process at a time that may change sealed files: its view of the store, and its crash-safe commits."""
 
+import fcntl
 import os
 import time
+import zlib
 from collections.abc import Container, Iterable, Iterator
 from contextlib import contextmanager, suppress
+
+import msgspec
 
 from everycall.evidence import columns, documents, frames, layout, locks, outbox, owner, tally
 from everycall.evidence.facts import TABLES, Fact
 from everycall.evidence.journal import Journal, Start, read_start
-from everycall.store import ledger
-from everycall.store.files import Files
-from everycall.store.inventory import Inventory, Item
-from everycall.store.snapshot import first_journals, superseded
+from everycall.store.maintenance.inventory import Inventory, Item
+from everycall.store.reading.files import Files, Ledger, first_journals, read_ledger, superseded
 
 _JOURNAL_HEADER_BYTES = 512
 _STRAY_AGE_SECONDS = 60
@@ -20,6 +22,12 @@ _OVERTIME_SECONDS = 0.5
 
 class OutOfTime(Exception):
     """Raised between pieces of work. What was committed stands, and the rest is done by a later upkeep."""
+
+
+class _Manifest(msgspec.Struct):
+    """What upkeep needs of an index part's manifest. The index's own module would load the query engine."""
+
+    segments: list[str]
 
 
 class LiveJournal:
@@ -67,10 +75,10 @@ class Maintenance:
             for folder in (layout.STAGING, layout.TRASH):
                 os.makedirs(self._at(folder), 0o700, exist_ok=True)
             self.inventory = Inventory(self.files)
-            if found := ledger.read(self.directory):
+            if found := read_ledger(self.directory):
                 self.ledger = found
             else:
-                self.ledger = ledger.Ledger(time.time_ns(), uncollected=layout.names(self.directory, layout.PACKS))
+                self.ledger = Ledger(time.time_ns(), uncollected=layout.names(self.directory, layout.PACKS))
                 self._write_ledger()
             self._finish_commit()
             for name in os.listdir(self._at(layout.STAGING)):
@@ -172,7 +180,7 @@ class Maintenance:
             return
         if added:
             layout.sync(self._at(layout.STAGING))
-        self.ledger = ledger.Ledger(self.ledger.serial, [item.name for item in added], removing, sorted(waiting))
+        self.ledger = Ledger(self.ledger.serial, [item.name for item in added], removing, sorted(waiting))
         self._write_ledger()
         for name in removing:
             del self.inventory.items[name]
@@ -201,6 +209,15 @@ class Maintenance:
                 if unread or time.time() - os.stat(file).st_ctime >= grace_seconds:
                     layout.remove(file)
                     self.check_time()
+
+    def prune_index(self, *, even_in_use: bool = False) -> None:
+        """Remove the parts that hold segments which are gone."""
+        if os.path.isdir(folder := self._at(layout.INDEX)):
+            parts = {part: _indexed_segments(f"{folder}/{part}") for part in os.listdir(folder)}
+            present = {*layout.names(self.directory, layout.SEGMENTS), *layout.names(self.directory, layout.DICTIONARY)}
+            for part, segments in parts.items():
+                if segments is None or not present.issuperset(segments):
+                    _remove_part(f"{folder}/{part}", even_in_use)
 
     def _finish_commit(self) -> None:
         if not self.ledger.adding and not self.ledger.removing:
@@ -272,3 +289,27 @@ def new_name(kind: str) -> str:
 def _move(source: str, target: str) -> None:
     with suppress(FileNotFoundError):  # It was moved before a crash.
         os.rename(source, target)
+
+
+def _indexed_segments(part: str) -> list[str] | None:
+    try:
+        return msgspec.msgpack.decode(zlib.decompress(layout.read(f"{part}/manifest")), type=_Manifest).segments
+    except (OSError, zlib.error, msgspec.DecodeError):
+        return None
+
+
+def _remove_part(part: str, even_in_use: bool) -> None:
+    try:
+        descriptor = os.open(part, os.O_RDONLY | os.O_DIRECTORY | os.O_NOFOLLOW)
+    except (FileNotFoundError, NotADirectoryError):
+        return
+    try:
+        if not even_in_use:
+            fcntl.flock(descriptor, fcntl.LOCK_EX | fcntl.LOCK_NB)
+        for name in os.listdir(descriptor):
+            os.unlink(name, dir_fd=descriptor)
+        os.rmdir(part)
+    except OSError:
+        pass  # It is in use, or a reader is removing it.
+    finally:
+        os.close(descriptor)

@@ -6,9 +6,9 @@ from collections.abc import Iterable
 
 import msgspec
 
-from everycall.evidence import layout, sealed
-from everycall.store import schedule
-from everycall.store.files import Files
+from everycall.evidence import documents, layout, sealed
+from everycall.evidence.facts import session_of
+from everycall.store.reading.files import Files
 
 
 class Item(msgspec.Struct, array_like=True, gc=False):
@@ -31,7 +31,7 @@ class _Saved(msgspec.Struct, array_like=True):
 class Inventory:
     def __init__(self, files: Files) -> None:
         self._files = files
-        saved = schedule.load(files.directory, layout.INVENTORY, _Saved)
+        saved = load_note(files.directory, layout.INVENTORY, _Saved)
         self.items = {item.name: item for item in saved.items} if saved else {}
 
     def learn(self, name: str) -> Item:
@@ -51,7 +51,7 @@ class Inventory:
     def save(self) -> None:
         for name in self._files.damaged & self.items.keys():
             self.items[name].damaged = True
-        schedule.save(self._files.directory, layout.INVENTORY, _Saved(list(self.items.values())))
+        save_note(self._files.directory, layout.INVENTORY, _Saved(list(self.items.values())))
 
 
 def related(items: Iterable[Item], header: sealed.Header) -> list[Item]:
@@ -67,11 +67,11 @@ def related(items: Iterable[Item], header: sealed.Header) -> list[Item]:
 
 
 def of_runs(items: Iterable[Item], run_ids: Iterable[str]) -> list[Item]:
-    """The files that the processes of these runs may have had a part in. A run's id ends with its session's."""
-    items, run_ids = list(items), list(run_ids)
-    lengths = {len(session) for item in items for session in item.header.sessions}
-    sessions = {run_id[-length:] for length in lengths for run_id in run_ids}
-    return [item for item in items if (run_ids and item.header.shared) or not sessions.isdisjoint(item.header.sessions)]
+    """The files that the processes of these runs may have had a part in."""
+    sessions = set(map(session_of, run_ids))
+    return [
+        item for item in items if (sessions and item.header.shared) or not sessions.isdisjoint(item.header.sessions)
+    ]
 
 
 def generations(packs: Iterable[Item]) -> list[list[Item]]:
@@ -115,3 +115,15 @@ def joint_header(items: list[Item]) -> sealed.Header:
         revisions=sorted({revision for header in headers for revision in header.revisions}),
         continued_runs=[run_id for header in headers for run_id in header.continued_runs],
     )
+
+
+def load_note[D: msgspec.Struct](directory: str, name: str, shape: type[D]) -> D | None:
+    """A note that upkeep left for itself. Without it, work is repeated and nothing is lost."""
+    try:
+        return documents.decode(layout.read(f"{directory}/{name}"), shape)
+    except FileNotFoundError:
+        return None
+
+
+def save_note(directory: str, name: str, note: msgspec.Struct) -> None:
+    layout.replace(f"{directory}/{name}", documents.encode(note, copies=1), durable=False)

@@ -3,9 +3,9 @@
 from typing import NamedTuple
 
 from everycall.evidence import frames, layout, sealed
-from everycall.store.files import Damage, Files
-from everycall.store.nodes import cids_in
-from everycall.store.snapshot import Snapshot
+from everycall.store.reading.files import Damage, Files
+from everycall.store.reading.nodes import cids_in
+from everycall.store.reading.snapshot import Snapshot
 
 
 class Report(NamedTuple):

@@ -7,7 +7,7 @@ from itertools import chain
 from everycall.evidence import frames, sealed, values
 from everycall.evidence.columns import Columns
 from everycall.evidence.facts import TABLES
-from everycall.store.files import Files
+from everycall.store.reading.files import Files
 
 CID_FIELDS = {f"{role}_cid" for table in TABLES for role in table.VALUES}
 

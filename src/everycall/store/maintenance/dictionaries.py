@@ -7,9 +7,9 @@ import msgspec
 from everycall.evidence import columns, sealed
 from everycall.evidence.columns import Columns
 from everycall.evidence.facts import DICTIONARY, TABLES, CallSite, Fact, Function, Path, Revision
-from everycall.store import compaction, inventory
-from everycall.store.inventory import Item
-from everycall.store.maintenance import Maintenance, new_name
+from everycall.store.maintenance import inventory, rewrite
+from everycall.store.maintenance.inventory import Item
+from everycall.store.maintenance.transactions import Maintenance, new_name
 
 FILES_TO_MERGE = 8
 _PRUNED_AT_ONCE = 4 << 20
@@ -61,7 +61,7 @@ def _prune(work: Maintenance, revision: str, group: list[Item], segments: list[I
             unused[table].difference_update(paths.get(Path, {}).get(name, ()))
 
     for segment in segments:
-        note_nodes(compaction.read(work, [segment], _OF_RUNS, _NODE_FIELDS))
+        note_nodes(rewrite.read(work, [segment], _OF_RUNS, _NODE_FIELDS))
     for live in work.journals:
         note_nodes(live.facts(_OF_RUNS, _NODE_FIELDS))
     size = sum(map(columns.size, facts.values()))
@@ -72,7 +72,7 @@ def _prune(work: Maintenance, revision: str, group: list[Item], segments: list[I
             note_references(facts)
             for other in _by_revision(work)[revision]:
                 if other not in group:
-                    note_references(compaction.read(work, [other], [Path], _REFERENCES.values()))
+                    note_references(rewrite.read(work, [other], [Path], _REFERENCES.values()))
     reviewed_at = segments[len(segments) // 8].header.last_at if segments else 0
     for item in group:
         item.reviewed_at = reviewed_at
@@ -120,7 +120,7 @@ def _read(work: Maintenance, items: list[Item]) -> Columns:
     """Each entry once."""
     distinct: dict[type[Fact], dict[object, Fact]] = defaultdict(dict)
     for item in sorted(items, key=lambda item: item.header.oldest_at):
-        for table, rows in columns.as_facts(compaction.read(work, [item])).items():
+        for table, rows in columns.as_facts(rewrite.read(work, [item])).items():
             for row in rows:
                 distinct[table].setdefault(
                     row.revision_id if isinstance(row, Revision) else msgspec.msgpack.encode(row), row

@@ -20,8 +20,8 @@ import msgspec
 from everycall.evidence import columns, layout, owner
 from everycall.evidence.facts import TABLES, Fact
 from everycall.progress import Progress
-from everycall.store.columnar import StagedRows, column_types, literal
-from everycall.store.snapshot import Segment, Snapshot
+from everycall.store.reading.columnar import StagedRows, column_types, literal
+from everycall.store.reading.snapshot import Segment, Snapshot
 
 # Below both of these, reading the segments is quicker than indexing them, and costs no disk.
 LOOSE_SEGMENTS = 24

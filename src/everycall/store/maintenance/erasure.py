@@ -15,10 +15,11 @@ from everycall.evidence import columns, documents, layout, locks, sealed, signal
 from everycall.evidence.columns import Columns
 from everycall.evidence.facts import Alias, Dump, Fact, Run
 from everycall.evidence.tombstones import Erasure, Tombstone
-from everycall.store import collection, compaction, copies, derived, exports, inventory, snapshot
-from everycall.store.inventory import Item
-from everycall.store.maintenance import Maintenance
-from everycall.store.snapshot import Snapshot
+from everycall.store.maintenance import copies, exports, inventory, rewrite
+from everycall.store.maintenance.inventory import Item
+from everycall.store.maintenance.transactions import Maintenance
+from everycall.store.reading import snapshot
+from everycall.store.reading.snapshot import Snapshot
 
 WRITER_PATIENCE_SECONDS = 10
 
@@ -100,7 +101,7 @@ def finish(work: Maintenance, tombstone: Tombstone, wait: float = 0) -> Erasure 
     while left := _verify(work, tombstone):
         _remove_facts(work, tombstone, [item for item in left if layout.kind(item.name) == "segment"])
         _remove_events(work, tombstone, [item for item in left if layout.kind(item.name) == "dump"])
-    collection.collect_uncollected(work)
+    rewrite.collect_uncollected(work)
     if any(_has_facts(live.facts, tombstone, run_ids) for live in work.journals):
         tombstone.signal = 0
         _save(work, tombstone)
@@ -111,7 +112,7 @@ def finish(work: Maintenance, tombstone: Tombstone, wait: float = 0) -> Erasure 
     elif not wait and time.time_ns() < tombstone.requested_at + _READER_PATIENCE:
         return None
     work.empty_trash(grace_seconds=0)
-    derived.prune_index(work, even_in_use=True)
+    work.prune_index(even_in_use=True)
     work.inventory.save()
     return _record(work, tombstone)
 
@@ -138,7 +139,7 @@ def _select_more(work: Maintenance, tombstone: Tombstone) -> bool:
     found: set[str] = set()
     for segment in work.inventory.of_kind("segment"):
         if segment.header.last_at >= tombstone.selected_at - _FLUSH_MARGIN:
-            facts = compaction.read(work, [segment], _TAGGED, _TAG_FIELDS)
+            facts = rewrite.read(work, [segment], _TAGGED, _TAG_FIELDS)
             found.update(tagged(facts, tombstone.by, dict.fromkeys(tombstone.tags, tombstone.requested_at)))
     for live in work.journals:
         facts = live.facts(_TAGGED, _TAG_FIELDS)
@@ -201,7 +202,7 @@ def _remove_facts(work: Maintenance, tombstone: Tombstone, segments: list[Item])
         return _recount_dumps(work, facts, run_ids) or changed
 
     due = _not_yet_done(segments, tombstone)
-    compaction.compact(work, due, edit, despite_damage=True, erasure_pass=_stamp(tombstone, "removed"))
+    rewrite.edit_segments(work, due, edit, despite_damage=True, erasure_pass=_stamp(tombstone, "removed"))
 
 
 def _recount_dumps(work: Maintenance, facts: Columns, run_ids: frozenset[str]) -> bool:
@@ -252,7 +253,7 @@ def _not_yet_done(items: list[Item], tombstone: Tombstone) -> list[Item]:
 
 def _has_trace(work: Maintenance, item: Item, tombstone: Tombstone, run_ids: frozenset[str]) -> bool:
     if layout.kind(item.name) == "segment":
-        return _has_facts(functools.partial(compaction.read, work, [item]), tombstone, run_ids)
+        return _has_facts(functools.partial(rewrite.read, work, [item]), tombstone, run_ids)
     whole = _read_dump(work, item.name)
     return whole is not None and not run_ids.isdisjoint(whole.run_ids)
 

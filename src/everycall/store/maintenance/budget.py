@@ -1,14 +1,15 @@
 """Holding `max_store_size`: the oldest dumps go first, then successes' content, other content, and structure last."""
 
+import os
 from collections.abc import Callable
 
-from everycall.evidence import columns, sealed
+from everycall.evidence import columns, layout, sealed
 from everycall.evidence.columns import Columns
 from everycall.evidence.facts import Run
-from everycall.store import collection, compaction, derived, dictionaries, expiry, inventory
-from everycall.store.inventory import Item
-from everycall.store.maintenance import Maintenance
-from everycall.store.run_lookup import RunLookup
+from everycall.store.maintenance import dictionaries, expiry, inventory, rewrite
+from everycall.store.maintenance.expiry import RunLookup
+from everycall.store.maintenance.inventory import Item
+from everycall.store.maintenance.transactions import Maintenance
 
 # Trimming starts short of the budget, so that what is written meanwhile fits, and goes further, so that it is seldom.
 START_AT = 0.95
@@ -23,7 +24,10 @@ _READER_GRACE_SECONDS = 15
 def sealed_bytes(work: Maintenance) -> int:
     """What is owed to a server counts, and cannot be given up, so the local copies make room for it."""
     own = sum(item.size for item in work.inventory.items.values())
-    return own + derived.size(work.directory) + work.owed_bytes
+    others = [f"{work.directory}/{name}" for name in (layout.INVENTORY, layout.LEDGER)]
+    for folder in (layout.INDEX, layout.ERASURES, layout.EXPORTS):
+        others += [f"{parent}/{name}" for parent, _, names in os.walk(f"{work.directory}/{folder}") for name in names]
+    return own + sum(map(layout.size, others)) + work.owed_bytes
 
 
 def enforce(work: Maintenance, max_store_size: int) -> None:
@@ -35,7 +39,7 @@ def enforce(work: Maintenance, max_store_size: int) -> None:
     if excess(FAR_OVER) > 0:
         work.allow_overtime()
     # What is already unused goes before anything else is given up.
-    collection.collect_uncollected(work)
+    rewrite.collect_uncollected(work)
     lookup = RunLookup(work)
     spent: set[str] = set()
     stages: list[Callable[[int], bool]] = [
@@ -52,7 +56,7 @@ def enforce(work: Maintenance, max_store_size: int) -> None:
                     break
             finally:
                 work.empty_trash(_READER_GRACE_SECONDS)
-                derived.prune_index(work)
+                work.prune_index()
             work.pause_if_due()
 
 
@@ -82,15 +86,15 @@ def _shed_content(work: Maintenance, wanted: int, stage: int, lookup: RunLookup)
 
         return expiry.remove_values(facts, verdict)
 
-    compaction.compact(work, [each for each in users if each.header.last_at <= reach.last_at], edit, shed=stage)
+    rewrite.edit_segments(work, [each for each in users if each.header.last_at <= reach.last_at], edit, shed=stage)
     # These hold newer facts too, so their turn comes again.
-    compaction.compact(work, [each for each in users if each.header.last_at > reach.last_at], edit)
+    rewrite.edit_segments(work, [each for each in users if each.header.last_at > reach.last_at], edit)
     if stage == ALL_CONTENT:  # Also nodes whose facts were lost, which no edit points to.
         work.commit([], uncollected=[pack.name for pack in packs])
     # This goes before the packs are rewritten, so that their successors have it. Until then they await collection.
     for pack in packs:
         pack.shed = stage
-    collection.collect_uncollected(work, packs)
+    rewrite.collect_uncollected(work, packs)
     return True
 
 
@@ -120,10 +124,10 @@ def _drop_structure(work: Maintenance, wanted: int, lookup: RunLookup, spent: se
         lasting = {run_id for run_id in runs if run_id not in ends or (not whole and ends[run_id] >= before)}
         return expiry.remove_facts(facts, header, runs, lasting, before)
 
-    compaction.compact(work, segments, edit, despite_damage=True)
+    rewrite.edit_segments(work, segments, edit, despite_damage=True)
     if whole:
         spent.update(work.inventory.items.keys() - names, (segment.name for segment in segments))
-    collection.collect_uncollected(work)
+    rewrite.collect_uncollected(work)
     return True
 
 

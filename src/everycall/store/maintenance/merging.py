@@ -3,9 +3,10 @@
 from collections import defaultdict
 from collections.abc import Iterator
 
-from everycall.store import collection, compaction, inventory
-from everycall.store.inventory import Item
-from everycall.store.maintenance import Maintenance
+from everycall.evidence import sealed
+from everycall.store.maintenance import inventory, rewrite
+from everycall.store.maintenance.inventory import Item
+from everycall.store.maintenance.transactions import Maintenance
 
 MERGED_BYTES = 384 << 10
 FAN_IN = 32
@@ -20,15 +21,15 @@ def merge(work: Maintenance, most_bytes: int, *, thoroughly: bool = False) -> No
     """Merge files of like size once there are `FAN_IN` of them, or all small ones if `thoroughly`."""
     small_segments = [[segment] for segment in work.inventory.of_kind("segment") if segment.size < most_bytes // 3]
     for group in _groups(small_segments, most_bytes, thoroughly):
-        facts = compaction.read(work, group)
+        facts = rewrite.read(work, group)
         if work.files.damaged.isdisjoint(segment.name for segment in group):
-            compaction.stage(work, group, facts, inventory.joint_header(group))
+            rewrite.stage(work, group, facts, inventory.joint_header(group))
             work.commit(group)
         work.pause_if_due()
     if not thoroughly:  # Deduplication, which goes with that, merges packs as well.
         for stretch in _quiet_stretches(work.closed_packs(), most_bytes // 3):
             for group in _groups(stretch, most_bytes, thoroughly):
-                collection.merge(work, group)
+                _merge_packs(work, group)
                 work.pause_if_due()
 
 
@@ -59,3 +60,20 @@ def _quiet_stretches(packs: list[Item], small_bytes: int) -> list[list[list[Item
             stretches.append([])
             sessions = set()
     return stretches
+
+
+def _merge_packs(work: Maintenance, packs: list[Item]) -> None:
+    """Join closed packs into one that holds each of their nodes once."""
+    header = inventory.joint_header(packs)
+    header.holds_refused = any(pack.header.holds_refused for pack in packs)
+    item = rewrite.successor(packs, "pack", header)
+    data = sealed.encode_pack(
+        header,
+        sealed.chunks(
+            list({cid: node for block in rewrite.blocks(work, packs) for cid, node in block.items()}.items())
+        ),
+    )
+    if work.files.damaged.isdisjoint(pack.name for pack in packs):
+        work.stage(item, data)
+        waiting = not set(work.ledger.uncollected).isdisjoint(pack.name for pack in packs)
+        work.commit(packs, uncollected=[item.name] if waiting else [])

@@ -1,12 +1,14 @@
-"""Reading a sealed file wherever compaction has moved it, and keeping note of damage."""
+"""Which sealed files count, and reading one wherever maintenance has moved it, with a note of any damage."""
 
 import mmap
 import os
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
-from typing import NamedTuple
+from typing import Annotated, NamedTuple
 
-from everycall.evidence import frames, layout
+import msgspec
+
+from everycall.evidence import documents, frames, layout
 
 _MAP_ABOVE_BYTES = 64 << 10
 
@@ -65,3 +67,38 @@ class Files:
             return data if len(data) < _MAP_ABOVE_BYTES else mmap.mmap(descriptor, 0, access=mmap.ACCESS_READ)
         finally:
             os.close(descriptor)
+
+
+# Upkeep moves and removes these files, so a name may not lead out of the store.
+_Name = Annotated[str, msgspec.Meta(pattern=r"^[^/\x00]{1,200}\.(segment|pack|dictionary|dump)\Z")]
+
+
+class Ledger(msgspec.Struct):
+    """Replacing it is what commits a change to the sealed files."""
+
+    serial: int = 0
+    # A compaction that is committed, but whose files may not all have been moved yet.
+    adding: list[_Name] = []
+    removing: list[_Name] = []
+    uncollected: list[_Name] = []  # packs that may hold nodes which no fact needs any more
+
+
+def read_ledger(directory: str) -> Ledger | None:
+    """None if it is damaged."""
+    try:
+        return documents.decode(layout.read(f"{directory}/{layout.LEDGER}"), Ledger)
+    except FileNotFoundError:
+        return Ledger()
+
+
+def superseded(name: str, first_journals: dict[str, int]) -> bool:
+    """Whether a segment or pack came from a journal that was read, or from a later one.
+
+    Leaving these out cuts each process at one moment, whatever it has sealed since.
+    """
+    session, sequence = layout.origin(name)
+    return session in first_journals and sequence >= first_journals[session]
+
+
+def first_journals(names: Iterable[str]) -> dict[str, int]:
+    return dict(sorted(map(layout.origin, names), reverse=True))

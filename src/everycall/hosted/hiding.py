@@ -8,14 +8,14 @@ import msgspec
 from sqlalchemy import Connection, select, update
 
 from everycall.evidence import columns
+from everycall.evidence.facts import session_of
 from everycall.evidence.tombstones import DIGEST_BYTES, Copies, remove_copies
 from everycall.hosted import contents
 from everycall.hosted.contents import Contents
 from everycall.hosted.database import Database
 from everycall.hosted.tables import erased_copies, erased_runs, erasures, sessions
-from everycall.store.erasure import tagged
+from everycall.store.maintenance.erasure import tagged
 
-SESSION_DIGITS = 16
 IDS_PER_STATEMENT = 10_000
 
 
@@ -60,7 +60,7 @@ def deny(
         insert = database.insert(erased_copies).values(project_id=project_id, run_id=run_id, **row)
         connection.execute(insert.on_conflict_do_update(index_elements=["project_id", "run_id"], set_=row))
     own = sessions.c.project_id == project_id
-    holders = raters.union(run_id[-SESSION_DIGITS:] for run_id in (*run_ids, *copies))
+    holders = raters.union(map(session_of, (*run_ids, *copies)))
     for some in batched(sorted(holders), IDS_PER_STATEMENT):
         affected = own, sessions.c.session.in_(some)
         more = {"erasure_version": sessions.c.erasure_version + 1, "marks": sessions.c.marks + 1, "renew_at": None}

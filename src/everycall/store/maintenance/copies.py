@@ -13,7 +13,7 @@ import msgspec
 
 from everycall.evidence import values
 from everycall.evidence.columns import Columns
-from everycall.evidence.facts import Call, Error, Fact, Run, ToolCall
+from everycall.evidence.facts import Call, Error, Fact, Run, ToolCall, session_of
 from everycall.evidence.tombstones import PERSONAL_TAGS, Copies
 
 type Row = dict[str, Any]
@@ -31,7 +31,6 @@ FIELDS = {
 _SHORTEST_TEXT, _SHORTEST_PART, _SMALLEST_NUMBER = 3, 6, 1000
 _LONGEST_PART = 256  # since a copy may have been cut
 _VALUES_AT_ONCE = 256
-_SESSION_DIGITS = 16
 _NOT_THE_PROGRAMS = ("$unavailable", "$opaque", "length", "type")
 
 
@@ -143,7 +142,7 @@ def _errors_passed_on(
 
 def _exception(row: Row) -> tuple[str, int | None]:
     """An exception has one number in its process."""
-    return row["run_id"][-_SESSION_DIGITS:], row.get("error")
+    return session_of(row["run_id"]), row.get("error")
 
 
 def _error_cid(row: Row) -> bytes | None:

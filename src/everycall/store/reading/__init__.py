@@ -1,0 +1,1 @@
+"""Reading a store while others write to it: snapshots, content and indexes."""
