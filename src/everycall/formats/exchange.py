@@ -26,6 +26,14 @@ class Tokens(msgspec.Struct):
     reasoning_tokens: int | None = None
 
 
+class Iteration(msgspec.Struct):
+    """One pass of a model within a request. `model` is None for the one that answered."""
+
+    model: str | None
+    tokens: Tokens
+    units: dict[str, float]
+
+
 class Request(msgspec.Struct, kw_only=True):
     model: str | None = None
     streamed: bool = False
@@ -52,6 +60,12 @@ class Reply(msgspec.Struct, kw_only=True):
     response_model: str | None = None
     finish_reason: str | None = None  # in the provider's own word
     tokens: Tokens = msgspec.field(default_factory=Tokens)
+    # What else is billed, by genai-prices' names: `output_image_tokens` (a part of the output), `web_searches`, ...
+    units: dict[str, float] = {}
+    iterations: list[Iteration] = []  # all of the usage, where parts of it are billed apart
+    billed_usd: float | None = None
+    service_tier: str | None = None  # `flex`, `priority`, `batch`, ...
+    speed: str | None = None
     tool_calls: list[ToolCall] = []
     tool_results: list[ToolResult] = []  # of hosted tools
 
