@@ -4,9 +4,11 @@ import re
 import shlex
 import sys
 import tomllib
+import urllib.request
 from pathlib import Path
 
 import pytest
+import transcripts
 
 import everycall
 from everycall.cli import COMMANDS, reference
@@ -59,6 +61,43 @@ def test_every_query_in_the_manual_runs(record):
     for sql in queries:
         parameters = dict.fromkeys(re.findall(r"(?<![:\w]):([a-z_]+)", sql), "acme")
         assert project.query(sql, **parameters).outcome["queryCompleted"], sql
+
+
+@pytest.fixture(scope="module")
+def tutorial(tmp_path_factory):
+    home = tmp_path_factory.mktemp("home")
+    return home, transcripts.run(transcripts.TUTORIAL, transcripts.start_in_a_clone(home))
+
+
+@pytest.mark.parametrize("page", transcripts.PAGES, ids=lambda page: page.name)
+def test_commands_print_what_the_manual_shows(page, tutorial, tmp_path):
+    home, steps = tutorial
+    if page != transcripts.TUTORIAL:
+        steps = transcripts.run(page, transcripts.start_after_the_tutorial(home, tmp_path))
+    assert len(steps) == sum(len(re.findall(r"^\$ ", block, re.MULTILINE)) for block in blocks(page, "console")) > 0
+    for command, _, shown, printed in steps:
+        assert transcripts.agrees(shown, printed), f"$ {command}\n{printed}\nrun: python tests/transcripts.py"
+
+
+@pytest.mark.parametrize(
+    ("printed", "agrees"),
+    [
+        ("run 9f2c4e6a8b0d1f35  1,000   1.20 s  7%\nmore\nend\n", True),
+        ("run 0123456789abcdef  1,001  443 us  12%\nend\n", False),
+        ("run 0123456789abcdef  1,000  443 us  12%\n", False),
+    ],
+)
+def test_only_ids_and_times_may_differ_from_what_is_shown(printed, agrees):
+    assert transcripts.agrees("run 0123456789abcdef  1,000  443 us  12%\n...\nend\n", printed) == agrees
+
+
+def test_the_tutorial_ends_in_the_playground(tutorial, project):
+    transcripts.start_after_the_tutorial(tutorial[0], project.root)
+    project.env["BROWSER"] = "true"
+    playground = project.spawn(*shlex.split(blocks(transcripts.TUTORIAL, "sh")[-1])[1:])
+    address = next(found[0] for line in playground.stdout if (found := re.search(r"http://\S+/", line)))
+    with urllib.request.build_opener(urllib.request.ProxyHandler({})).open(f"{address}runs") as page:
+        assert "support.answer" in page.read().decode()
 
 
 def test_the_readmes_first_commands_work(project):

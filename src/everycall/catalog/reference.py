@@ -7,7 +7,8 @@ from everycall.catalog import GROUPS, Relation
 _INTRODUCTION = """\
 # Catalog
 
-Every table and view that a query can read. `everycall query --schema` prints the same, and [Recipes](recipes.md) shows
+Look up a table's columns here, or print them with `everycall query --schema --table runs`. Most questions need only
+`runs`, `calling_contexts` (counts), `retained_calls` (values) and `model_requests`; [Recipes](recipes.md) shows
 them in use. This page is generated from the declarations in `src/everycall/catalog/relations/`.
 
 - Every table also answers to `<name>_v1`.

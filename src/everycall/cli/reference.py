@@ -9,6 +9,8 @@ from everycall.cli import COMMANDS, load
 FORMATTER = partial(argparse.RawDescriptionHelpFormatter, width=116)
 HEADING = """# Command line
 
+Look up a command's flags here, or print them with `everycall COMMAND --help`. Most days need only `run`, `runs`, `show`
+and `query`, whose output [the tutorial](tutorial.md) shows.
 This page is generated: `python -m everycall.cli.reference > docs/cli.md`.
 
 A command that fails prints the cause and a remedy on stderr. A `RUN` may be the start of a run's id.
