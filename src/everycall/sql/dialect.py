@@ -1,5 +1,6 @@
 """Turn PostgreSQL-flavoured text into a syntax tree, and a tree into DuckDB's SQL."""
 
+import re
 from functools import partial
 from string import Formatter
 from typing import Any, ClassVar
@@ -15,7 +16,7 @@ from sqlglot.parsers.postgres import PostgresParser
 from sqlglot.tokenizer_core import Token, TokenType
 
 from everycall.sql import functions
-from everycall.sql.outcome import QueryError
+from everycall.sql.outcome import QueryError, refusal
 
 MAX_QUERY_CHARACTERS = 1_000_000
 SYNTAX_REMEDY = "Write one SELECT in PostgreSQL's syntax; `everycall query --schema` lists the tables."
@@ -23,6 +24,7 @@ QUERY_OPENERS = {TokenType.SELECT, TokenType.WITH, TokenType.L_PAREN, TokenType.
 # The key in a node's `meta` of the SQL that DuckDB runs in its place, where `{0}` is its first operand.
 TEMPLATE = "template"
 LONGEST_REPEATED_OPERAND = 200
+INTERVAL_FIELDS = ("year", "month", "day", "hour", "minute", "second")
 
 
 def _aggregate(name: str, args: list[exp.Expr]) -> exp.Expr:
@@ -111,6 +113,7 @@ def parse(sql: str) -> exp.Expr:
     dialect = Flavour()
     try:
         tokens = _one_statement(dialect.tokenize(sql))
+        _check_intervals(tokens)
         [statement] = dialect.parser().parse(tokens, sql)
     except ParseError as error:
         raise QueryError("invalid_sql", _describe(error), SYNTAX_REMEDY) from None
@@ -130,6 +133,14 @@ def _one_statement(tokens: list[Token]) -> list[Token]:
     if any(token.token_type is TokenType.SEMICOLON for token in tokens):
         raise QueryError("invalid_sql", "The text holds more than one statement.", "Send one SELECT at a time.")
     return tokens
+
+
+def _check_intervals(tokens: list[Token]) -> None:
+    """PostgreSQL cuts `INTERVAL '2 hours' day` to whole days, and sqlglot takes the last word for an alias."""
+    for word, span, field in zip(tokens, tokens[1:], tokens[2:], strict=False):
+        literal = word.token_type is TokenType.INTERVAL and span.token_type is TokenType.STRING
+        if literal and field.text.lower() in INTERVAL_FIELDS and re.search("[a-zA-Z]", span.text):
+            raise refusal(f"The interval {span.text!r} has a second unit after it", "Remove it, or write AS before it.")
 
 
 def _describe(error: ParseError) -> str:

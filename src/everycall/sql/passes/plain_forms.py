@@ -6,6 +6,8 @@ from everycall.sql.dialect import call, function_name
 from everycall.sql.outcome import refusal
 
 STRICT: dict[type[exp.Expr], type[exp.Expr]] = {exp.LT: exp.LT, exp.LTE: exp.LT, exp.GT: exp.GT, exp.GTE: exp.GT}
+# sqlglot moves a unit out of the quotes, where DuckDB does not know these.
+SHORT_UNITS = ("usec", "msec", "sec", "min", "hr", "mon", "yr")
 
 
 def to_plain_forms(tree: exp.Expr) -> None:
@@ -32,6 +34,8 @@ def _plain(node: exp.Expr) -> exp.Expr | None:
     match node:
         case exp.ByteString() | exp.RawString():
             return exp.Literal.string(node.name)
+        case exp.Interval() if node.this.is_string and node.text("unit").lower().removesuffix("s") in SHORT_UNITS:
+            return exp.Interval(this=exp.Literal.string(f"{node.name} {node.text('unit')}"))
         case exp.Extract():
             return call("extract", exp.Literal.string(node.name), node.expression)
         case exp.Substring():

@@ -3,6 +3,7 @@
 That is noted on the node as a template, so later passes and a source still see the query as it was written.
 """
 
+import re
 from collections import ChainMap
 from collections.abc import Mapping
 
@@ -10,6 +11,7 @@ from sqlglot import exp
 
 from everycall.catalog import Relation
 from everycall.sql import functions
+from everycall.sql.cells import from_text
 from everycall.sql.dialect import TEMPLATE, call, for_people, function_name, operands_of
 from everycall.sql.outcome import refusal
 from everycall.sql.postgres import casts, signatures
@@ -22,7 +24,9 @@ from everycall.sql.postgres.types import (
     list_of,
     of_catalog,
     of_number,
+    unless,
 )
+from everycall.sql.values.shapes import call_of
 
 type Columns = list[tuple[str, Type]]
 type Visible = ChainMap[tuple[str, str], Type]  # by table, which may be "", and name
@@ -31,6 +35,13 @@ CONDITIONS = (exp.Where, exp.Having, exp.Join, exp.Connector, exp.Not, exp.If)
 RENAMED = {"percentile_cont": "quantile_cont", "percentile_disc": "quantile_disc"}
 # Where these are undefined, DuckDB gives NaN and PostgreSQL NULL.
 NAN_IS_NULL = ("corr", "regr_intercept", "regr_slope")
+COMPARISONS = (exp.EQ, exp.NEQ, exp.LT, exp.LTE, exp.GT, exp.GTE, exp.NullSafeEQ, exp.NullSafeNEQ, exp.Between, exp.In)
+SEARCHES = (exp.Like, exp.ILike, exp.RegexpLike, exp.RegexpILike)
+INTERVAL_PARTS = (
+    "12 * year({0}) + month({0})",
+    "day({0})",
+    "(60 * hour({0}) + minute({0})) * 60000000 + microsecond({0})",
+)
 
 
 def keep_postgres_meanings(tree: exp.Expr, relations: Mapping[str, Relation]) -> None:
@@ -85,7 +96,7 @@ class Meanings:
             if not isinstance(output, exp.Alias):
                 self._wrap(output, exp.Alias(alias=exp.to_identifier(output.name, quoted=True)), "this")
             self._cast(anchor.expressions[index].this, "double")
-        return [(name, "inexact" if of == "numeric" else of) for name, of in columns]
+        return [(name, "inexact" if of in ("numeric", "inexact") else of) for name, of in columns]
 
     def _select(self, select: exp.Select, visible: Visible) -> Columns:
         first = select.args.get("from_")
@@ -155,6 +166,8 @@ class Meanings:
                 if isinstance(node, exp.Binary) and type(node.parent) is type(node):
                     # sqlglot writes a chain of one operator without looking at its links.
                     self._wrap(node, exp.Paren(), "this")
+            if of == "interval" and function_name(call_of(node)) in ("sum", "avg") and not _is_framed(node):
+                self._by_parts(node)
         return self._type(root)
 
     def _type(self, node: exp.Expr | None) -> Type:
@@ -164,6 +177,21 @@ class Meanings:
         node.replace(wrapper)
         wrapper.set(key, [node, *wrapper.expressions] if key == "expressions" else node)
         self._types[id(wrapper)] = wrapper, self._type(node)
+
+    def _through(self, node: exp.Expr, template: str) -> None:
+        self._wrap(node, wrapper := exp.Paren(), "this")
+        wrapper.meta[TEMPLATE] = template
+
+    def _by_parts(self, total: exp.Expr) -> None:
+        """DuckDB has no sum of intervals, and adds the division's remainder to their average."""
+        parts = [total.copy() for _ in INTERVAL_PARTS]
+        for part, template in zip(parts, INTERVAL_PARTS, strict=True):
+            if isinstance(operand := call_of(part).expressions[0], exp.Distinct | exp.Order):
+                raise refusal("sum and avg take intervals with no DISTINCT or ORDER BY", "Use a subquery.")
+            self._through(operand, template)
+        total.replace(whole := call("to_seconds", *parts))
+        whole.meta[TEMPLATE] = "{0} * INTERVAL '1 month' + {1} * INTERVAL '1 day' + {2} * INTERVAL '1 microsecond'"
+        self._types[id(whole)] = whole, "interval"
 
     def _cast(self, node: exp.Expr, to: str) -> None:
         self._wrap(node, exp.Cast(to=exp.DataType.build(to)), "this")
@@ -193,16 +221,42 @@ class Meanings:
                 return "interval", None
             case exp.JSONExtract() | exp.JSONExtractScalar():
                 of = "value" if self._type(node.this) == "value" else "json"
+                if of == "json" and self._type(node.expression) == "text":
+                    complaint = "A key that is empty or starts with $, / or * must be written as a constant"
+                    self._through(node.expression, unless("{0}[1] IN ('', '$', '/', '*')", complaint, "{0}"))
                 return of if isinstance(node, exp.JSONExtract) else "text", None
             case exp.Predicate() | exp.Connector() | exp.Not() | exp.Boolean() | exp.Escape():
-                types = set(map(self._type, node.iter_expressions()))
-                if "jsonb" in types and "value" not in types and not isinstance(node, exp.Is):
-                    raise refusal("JSON can be compared only with a value", "Compare its parts, taken with ->>.")
-                casts.check_literals(node.iter_expressions(), common(types))
+                self._test(node)
                 return "boolean", None
             case exp.Distinct():
                 return self._type(node.expressions[0]) if node.expressions else None, None
         return self._type(node.this) if isinstance(node, functions.WRAPPERS) else None, None
+
+    def _test(self, node: exp.Expr) -> None:
+        operands = list(node.iter_expressions())
+        types = set(map(self._type, operands))
+        if "jsonb" in types and "value" not in types and not isinstance(node, exp.Is):
+            raise refusal("JSON can be compared only with a value", "Compare its parts, taken with ->>.")
+        casts.check_literals(operands, common(types))
+        if not isinstance(node, COMPARISONS + SEARCHES):
+            return
+        texts = [each.name for each in operands if each.is_string]
+        for operand in operands:
+            inner, of = operand.unnest(), self._type(operand)
+            if isinstance(inner, exp.Cast):
+                if self._type(inner.this) == "value" and any(re.search('": |", "', text) for text in texts):
+                    raise refusal(
+                        "A value's JSON has no space after a colon or a comma",
+                        "Compare a part, as in args['n'] = 1. To search a string that holds JSON, leave out the cast.",
+                    )
+            elif isinstance(inner, exp.JSONExtract) and isinstance(node, COMPARISONS):
+                if any(from_text(text) != text for text in texts):
+                    raise refusal(
+                        f"The text that is compared with {for_people(inner)} could be meant as JSON",
+                        "Use ->> to compare text, or write a number without quotes, or cast the text to jsonb.",
+                    )
+            elif of == "inexact" and not inner.is_number and (template := casts.near(operands)):
+                self._through(operand, template)
 
     def _call(self, name: str, node: exp.Expr, visible: Visible) -> Meaning:
         operands = operands_of(node)
@@ -228,7 +282,7 @@ class Meanings:
             if operands[1].find(exp.Neg):
                 raise refusal("A percentile's fraction is negative", "Give one from 0 to 1.")
         elif name in NAN_IS_NULL:
-            while isinstance(node.parent, exp.Filter | exp.Window) and node.arg_key == "this":
+            while node.parent and _is_framed(node):
                 node = node.parent
             self._types[id(node)] = node, of
             self._wrap(node, call("nullif", exp.Literal.string("NaN")), "expressions")
@@ -246,9 +300,12 @@ class Meanings:
                     "Use list_extract(list, -1) or list_slice.",
                 )
             if not bound.is_int:
-                self._wrap(bound, floor := exp.Paren(), "this")
-                floor.meta[TEMPLATE] = "if({0} < 0, 0, {0})"
+                self._through(bound, "if({0} < 0, 0, {0})")
         return of if isinstance(index, exp.Slice) else item_of(of), None
+
+
+def _is_framed(node: exp.Expr) -> bool:
+    return isinstance(node.parent, exp.Filter | exp.Window) and node.arg_key == "this"
 
 
 def _renamed(columns: Columns, node: exp.Expr) -> Columns:

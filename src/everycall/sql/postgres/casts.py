@@ -5,9 +5,9 @@ from collections.abc import Iterable
 
 from sqlglot import exp
 
-from everycall.sql.dialect import for_people, function_name
+from everycall.sql.dialect import for_people
 from everycall.sql.outcome import refusal
-from everycall.sql.postgres.types import Meaning, Type, is_list, list_of, unless
+from everycall.sql.postgres.types import Meaning, Rounded, Type, is_list, list_of, unless
 
 TYPES = {
     **dict.fromkeys(("SMALLINT", "INT"), "int"),
@@ -43,6 +43,13 @@ def check_literals(nodes: Iterable[exp.Expr], target: Type) -> None:
             node.set("this", re.sub(r"(?<=\d[ T]\d\d:\d\d)(?=[-+Z])", ":00", node.name))
         if target in ("int", "bigint") and re.search("[.a-zA-Z]", node.name):
             raise refusal(f"{for_people(node)} is not a whole number", "Write a number without quotes.")
+
+
+def near(constants: Iterable[exp.Expr]) -> str | None:
+    """The template of a float that stands for a numeric: a rounding error away from a constant, it is that constant."""
+    numbers = [f"({each.unnest().sql()})" for each in constants if each.unnest().is_number]
+    arms = " ".join(f"WHEN abs({{0}} - {number}) < abs({number}) * 4e-16 THEN {number}" for number in numbers)
+    return f"CASE {arms} ELSE {{0}} END" if arms else None
 
 
 def snapped(number: str) -> str:
@@ -83,6 +90,8 @@ def cast(node: exp.Cast, source: Type) -> Meaning:
         return target, plain.replace("{0}", _TEXT)
     if target in ("int", "bigint") and source == "inexact":
         return target, plain.replace("{0}", f"round({snapped('{0}')})")
+    if target == "time" and source == "timestamptz":
+        return target, plain.replace("{0}", "CAST({0} AS TIMESTAMP)")
     if node.to.is_type("float"):
         return target, f"CAST({plain} AS DOUBLE)"
     if source in ("text", "literal") and word == "CAST":
@@ -110,22 +119,15 @@ def cast(node: exp.Cast, source: Type) -> Meaning:
 def as_text(node: exp.Expr, source: Type, operand: str) -> str:
     """`operand` stands for `node` in the template."""
     template = {"float": _FLOAT_TEXT, "interval": _INTERVAL_TEXT}.get(source or "", _TEXT)
-    if source == "inexact" or (source == "numeric" and function_name(node.unnest()) in ("round", "trunc")):
-        template = f"CAST(CAST({_TEXT} AS DECIMAL(38, {_places(node)})) AS TEXT)"
+    if isinstance(source, Rounded):
+        template = f"CAST(CAST({_TEXT} AS DECIMAL(38, {source.places})) AS TEXT)"
+    elif source == "inexact":
+        raise refusal(
+            f"It is unclear how many decimal places {for_people(node)} has as text",
+            "Round it there, as in round(x, 2), or cast it to float.",
+        )
     elif source == "numeric":
         template = rf"regexp_replace({_TEXT}, '^(-?)\.', '\10.')"
     elif is_list(source) or source in ("jsonb", "bytea") or isinstance(node.unnest(), exp.Tuple):
         raise refusal(f"{for_people(node)} cannot be made text", "Use array_to_string or to_json, or cast to json.")
     return template.replace("{0}", operand)
-
-
-def _places(node: exp.Expr) -> int:
-    node = node.unnest()
-    if function_name(node) in ("round", "trunc", "floor", "ceil", "ceiling"):
-        places = [*node.expressions, exp.Literal.number(0)][1].unnest()
-        if places.is_int:
-            return max(int(places.to_py()), 0)
-    raise refusal(
-        f"It is unclear how many decimal places {for_people(node)} has as text",
-        "Round it there, as in round(x, 2), or cast it to float.",
-    )

@@ -109,6 +109,8 @@ def _pattern(node: exp.Expr, flags: str, extent: bool) -> tuple[str, bool]:
     tokens = _TOKEN.findall(text)
     if flags.strip("cimns") or ("(", "?") in pairwise(tokens):
         raise refusal("The regular expression has a lookaround, or a flag other than c, g, i, m, n and s", _REMEDY)
+    if any(re.fullmatch(r"\{\d|[$^][*+?]", one + other) for one, other in pairwise(tokens)):
+        raise refusal("The regular expression has a malformed repeat", r"Write {1,3} with no space, or \{ for a brace.")
     by_line = re.sub("[ci]", "", flags).endswith(("m", "n"))
     # With no option, DuckDB turns a pattern that is plain text into a faster search.
     options = ("m" if by_line else "s" * ("." in tokens or not tokens)) + "i" * re.sub("[mns]", "", flags).endswith("i")

@@ -9,7 +9,7 @@ from sqlglot import exp
 from everycall.sql.outcome import refusal
 from everycall.sql.postgres import regexes, texts, times
 from everycall.sql.postgres.casts import as_text, snapped
-from everycall.sql.postgres.types import Meaning, Type, common, is_list, item_of, list_of, promotes, unless
+from everycall.sql.postgres.types import Meaning, Rounded, Type, common, is_list, item_of, list_of, promotes, unless
 
 type Rule = Callable[[list[exp.Expr], list[Type]], Meaning]
 type Row = tuple[str, str, str] | tuple[str, str, str, str] | tuple[str, str, Rule]
@@ -36,7 +36,7 @@ def _rounding(name: str) -> list[Row]:
 def _in_seconds(_: list[exp.Expr], types: list[Type]) -> Meaning:
     if types[0] != "interval":
         return None, None
-    raise refusal("sum and percentile_cont do not take intervals", "Give them seconds: extract(epoch from x).")
+    raise refusal("percentile_cont does not take intervals", "Give it seconds: extract(epoch from x).")
 
 
 def _unnest(_: list[exp.Expr], types: list[Type]) -> Meaning:
@@ -250,9 +250,9 @@ POSTGRES: list[Row] = [
     ("count", "any*", "bigint"),
     ("sum", "int", "bigint"),
     ("sum", "bigint", "numeric"),
-    ("sum percentile_cont", "interval any?", _in_seconds),
-    ("avg", "interval", "interval"),
-    ("sum min max bit_and bit_or", "any", "same"),
+    ("percentile_cont", "interval any?", _in_seconds),
+    ("sum avg", "interval", "interval"),
+    ("sum bit_and bit_or", "any", "same"),
     ("avg stddev stddev_pop stddev_samp variance var_pop var_samp", "inexact", "inexact"),
     ("avg stddev stddev_pop stddev_samp variance var_pop var_samp", "float", "float"),
     ("avg", "timestamptz", "same"),
@@ -264,9 +264,10 @@ POSTGRES: list[Row] = [
     ("percentile_cont", "float list", "float[]"),
     ("percentile_cont percentile_disc", "any float", "first"),
     ("percentile_cont percentile_disc", "any list", "list"),
-    ("mode first_value last_value", "any", "first"),
+    ("min max mode first_value last_value", "any", "first"),
     ("nth_value", "any bigint", "first"),
-    ("lag lead", "any bigint? any?", lambda _, types: (common(types[::2]), None)),
+    ("lag lead", "any bigint?", "first"),
+    ("lag lead", "any bigint any", lambda _, types: (common(types[::2]), None)),
     ("row_number rank dense_rank", "", "bigint"),
     ("percent_rank cume_dist", "", "float"),
     ("ntile grouping", "any any*", "int"),
@@ -316,6 +317,11 @@ def meaning(name: str, operands: list[exp.Expr], types: list[Type]) -> Meaning:
         return result(operands, types)
     if None in types and len({row[2] for row in rows}) > 1:
         return None, next(iter(template), None)
+    if name in ("round", "trunc", "floor", "ceil", "ceiling") and types[0] in ("numeric", "inexact"):
+        places = [*operands, exp.Literal.number(0)][1].unnest()
+        if places.is_int:
+            result = Rounded(result)
+            result.places = max(int(places.to_py()), 0)
     first = types[0] if types else None
     derived = {"same": common(types), "first": first, "item": item_of(first), "list": list_of(first), "": None}
     found = derived.get(result, result)

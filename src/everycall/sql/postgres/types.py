@@ -20,6 +20,12 @@ _PROMOTIONS = {each: ladder[index:] for ladder in LADDERS for index, each in enu
 _OF_CATALOG = {"VARCHAR": "text", "DOUBLE": "float"}
 
 
+class Rounded(str):
+    """The type of `round(x, 2)` and the like, which knows its decimal places for as long as it is only passed on."""
+
+    places: int
+
+
 def of_catalog(name: str) -> str:
     if name.startswith("MAP("):
         return of_catalog(name[:-1].rpartition(" ")[2]) + "{}"
@@ -44,7 +50,7 @@ def common(types: Iterable[Type]) -> Type:
         return "value"
     if found and all(map(is_list, found)):
         return list_of(common(map(item_of, found)))
-    widest = (wide for wide in found if wide and all(each and promotes(each, wide) for each in found))
+    widest = (str(wide) for wide in found if wide and all(each and promotes(each, wide) for each in found))
     return next(widest, None) if found else "literal"
 
 

@@ -5,7 +5,7 @@ from collections.abc import Callable
 from sqlglot import exp
 
 from everycall.sql import functions
-from everycall.sql.dialect import for_engine, function_name, raw
+from everycall.sql.dialect import TEMPLATE, for_engine, function_name, raw
 from everycall.sql.outcome import QueryError, refusal
 from everycall.sql.values import aggregates, choices, comparisons, subqueries
 from everycall.sql.values.scope import Scope
@@ -64,7 +64,7 @@ class Expressions:
             case exp.Column():
                 table = self.scope.table_of(node)
                 return (table and table.loaded.get(node.name)) or Scalar.unpacked(for_engine(node))
-            case exp.Paren():
+            case exp.Paren() if not node.meta_get(TEMPLATE):
                 inner = self.term(node.this, searching)
                 return inner if isinstance(inner, Value) else Scalar(f"({inner.sql})", inner.unknown)
             case exp.And() | exp.Or():
