@@ -3,7 +3,6 @@
 That is noted on the node as a template, so later passes and a source still see the query as it was written.
 """
 
-import re
 from collections import ChainMap
 from collections.abc import Mapping
 
@@ -36,7 +35,6 @@ RENAMED = {"percentile_cont": "quantile_cont", "percentile_disc": "quantile_disc
 # Where these are undefined, DuckDB gives NaN and PostgreSQL NULL.
 NAN_IS_NULL = ("corr", "regr_intercept", "regr_slope")
 COMPARISONS = (exp.EQ, exp.NEQ, exp.LT, exp.LTE, exp.GT, exp.GTE, exp.NullSafeEQ, exp.NullSafeNEQ, exp.Between, exp.In)
-SEARCHES = (exp.Like, exp.ILike, exp.RegexpLike, exp.RegexpILike)
 INTERVAL_PARTS = (
     "12 * year({0}) + month({0})",
     "day({0})",
@@ -238,25 +236,16 @@ class Meanings:
         if "jsonb" in types and "value" not in types and not isinstance(node, exp.Is):
             raise refusal("JSON can be compared only with a value", "Compare its parts, taken with ->>.")
         casts.check_literals(operands, common(types))
-        if not isinstance(node, COMPARISONS + SEARCHES):
-            return
-        texts = [each.name for each in operands if each.is_string]
-        for operand in operands:
-            inner, of = operand.unnest(), self._type(operand)
-            if isinstance(inner, exp.Cast):
-                if self._type(inner.this) == "value" and any(re.search('": |", "', text) for text in texts):
-                    raise refusal(
-                        "A value's JSON has no space after a colon or a comma",
-                        "Compare a part, as in args['n'] = 1. To search a string that holds JSON, leave out the cast.",
-                    )
-            elif isinstance(inner, exp.JSONExtract) and isinstance(node, COMPARISONS):
-                if any(from_text(text) != text for text in texts):
+        for operand in operands if isinstance(node, COMPARISONS) else ():
+            inner = operand.unnest()
+            if isinstance(inner, exp.JSONExtract):
+                if any(each.is_string and from_text(each.name) != each.name for each in operands):
                     raise refusal(
                         f"The text that is compared with {for_people(inner)} could be meant as JSON",
                         "Use ->> to compare text, or write a number without quotes, or cast the text to jsonb.",
                     )
-            elif of == "inexact" and not inner.is_number and (template := casts.near(operands)):
-                self._through(operand, template)
+            elif self._type(operand) == "inexact" and not inner.is_number and not isinstance(inner, exp.Cast):
+                self._through(operand, casts.near(operands))
 
     def _call(self, name: str, node: exp.Expr, visible: Visible) -> Meaning:
         operands = operands_of(node)

@@ -1,5 +1,6 @@
 """Compile the expressions of one SELECT, once its paths are loaded, so that an unknown never passes for NULL."""
 
+import re
 from collections.abc import Callable
 
 from sqlglot import exp
@@ -26,6 +27,7 @@ from everycall.sql.values.terms import (
 ARITHMETIC = (exp.Add, exp.Sub, exp.Mul, exp.Div, exp.Mod, exp.Neg, exp.Pow, exp.Interval)
 SEARCHES = (exp.Like, exp.ILike, exp.SimilarTo, exp.RegexpLike, exp.RegexpILike)
 CONTAINERS = (exp.Tuple, exp.Array, exp.Lambda, exp.Any, exp.All, exp.Explode, exp.Unnest, exp.PropertyEQ)
+SPACED_JSON = re.compile(r'": |", ["\d]|^\[.*, .*\]$')
 LONGEST_EXPRESSION = 500_000
 BUILDERS = ("array_slice", "list_extract", "list_slice", "list_value", "row", "struct_pack", "to_json", "unnest")
 
@@ -64,7 +66,7 @@ class Expressions:
             case exp.Column():
                 table = self.scope.table_of(node)
                 return (table and table.loaded.get(node.name)) or Scalar.unpacked(for_engine(node))
-            case exp.Paren() if not node.meta_get(TEMPLATE):
+            case exp.Paren() if TEMPLATE not in node.meta:
                 inner = self.term(node.this, searching)
                 return inner if isinstance(inner, Value) else Scalar(f"({inner.sql})", inner.unknown)
             case exp.And() | exp.Or():
@@ -131,11 +133,10 @@ class Expressions:
     def _rebuilt(self, node: exp.Expr, searching: bool) -> Scalar:
         """The same operator or call on compiled operands. The caller guards it with the state."""
         name = function_name(node)
-        searching = (
-            isinstance(node, SEARCHES)
-            or name in functions.SEARCHES
-            or (searching and (isinstance(node, exp.DPipe) or name in functions.TEXT_EDITS))
-        )
+        is_search = isinstance(node, SEARCHES) or name in functions.SEARCHES
+        searching = is_search or (searching and (isinstance(node, exp.DPipe) or name in functions.TEXT_EDITS))
+        texts = [each.name for each in node.iter_expressions() if each.is_string]
+        seeks_spaces = (is_search or isinstance(node, exp.Predicate)) and any(map(SPACED_JSON.search, texts))
         numeric = isinstance(node, ARITHMETIC) or name in functions.MATHEMATICS
         macro = "value_as_boolean" if isinstance(node, exp.Not) else "value_as_operand" if numeric else "value_as_text"
         rebuilt = node.copy()
@@ -148,9 +149,15 @@ class Expressions:
                 continue
             operand = self.scalar(child, macro, searching)
             self._check_operand(node, child, operand)
-            child.replace(raw(operand.sql))
+            child.replace(raw(self._unless_json(child, operand.sql) if seeks_spaces else operand.sql))
             states.append(operand.unknown)
         return Scalar(for_engine(rebuilt), first_of(states))
+
+    def _unless_json(self, node: exp.Expr, text: str) -> str:
+        """PostgreSQL writes a list or an object with spaces, so a test that expects them would silently fail."""
+        inner = node.unnest()
+        term = self.term(inner.this if isinstance(inner, exp.Cast) else inner)
+        return f"(value_unless_json({term.present().sql}) || {text})" if isinstance(term, Value) else text
 
     def _check_operand(self, node: exp.Expr, child: exp.Expr, operand: Scalar) -> None:
         name = function_name(node)

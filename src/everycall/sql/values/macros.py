@@ -17,6 +17,9 @@ _OF_ONE_ARGUMENT = {
         WHEN contains(j, '{"$opaque":') THEN 'unsupported' END""",
     "value_as_text": f"""CASE WHEN starts_with(j, '"') THEN j ->> '$'
         WHEN {_TAGGED_STRING} THEN j ->> ('/' || {_FIRST_KEY}) ELSE j END""",
+    "value_unless_json": """CASE WHEN j[1] IN ('[', '{') AND value_as_text(j) = j
+        THEN error('The JSON of a list or an object has no spaces. Compare its parts, or search value_text(...)')
+        ELSE '' END""",
     "value_number": f"""TRY_CAST(CASE WHEN starts_with(j, '{{"$float":') THEN {_FIRST_TEXT} ELSE j END AS DOUBLE)""",
     "value_as_double": """CASE WHEN j IS NOT NULL THEN coalesce(value_number(j),
         error('The value ' || left(j, 60) || ' is not a number. try_cast(... AS float) skips such values')) END""",
