@@ -14,6 +14,7 @@ import everycall
 from everycall.cli import COMMANDS, reference
 
 ROOT = Path(__file__).parents[1]
+SOURCE = ROOT / "src" / "everycall"
 PAGES = [ROOT / "README.md", ROOT / "CONTRIBUTING.md", *sorted((ROOT / "docs").glob("*.md"))]
 PROGRAM = """
     import everycall
@@ -45,6 +46,24 @@ def test_links_lead_somewhere_and_python_examples_parse(page):
         assert not anchor or anchor in anchors(target), f"{path}#{anchor}"
     for source in blocks(page, "python"):
         compile(source, page.name, "exec")
+
+
+@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
+def test_source_paths_exist(page):
+    folders = (ROOT, SOURCE.parent, SOURCE)
+    text = re.sub(r"```(console|python|sql)\n.*?```", "", page.read_text(), flags=re.DOTALL)
+    code = " ".join(re.findall(r"```.*?```|`[^`\n]*`", text, re.DOTALL))
+    paths = re.findall(r"(?<![^\s`])(?:[\w.-]+/[\w./-]*|\w+\.(?:py|pxd))(?![^\s`])", code)
+    if page.name not in ("CONTRIBUTING.md", "internals.md"):  # the others also name a user's files, and a store's
+        tops = {path.name for folder in folders for path in folder.iterdir() if path.is_dir()}
+        paths = [path for path in paths if re.search(r"/.*\.(py|pxd)$", path) or path.split("/")[0] in tops]
+    assert [path for path in paths if not any((folder / path).exists() for folder in folders)] == []
+
+
+def test_the_layout_names_every_package():
+    layout = PAGES[1].read_text().partition("## Layout")[2].partition("\n## ")[0]
+    packages = [*SOURCE.glob("*/__init__.py"), *SOURCE.glob("recorder/*/__init__.py")]
+    assert [file.parent.name for file in packages if f"`{file.parent.relative_to(SOURCE)}/" not in layout] == []
 
 
 def test_the_readme_lists_every_page():
