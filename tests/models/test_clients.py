@@ -188,12 +188,15 @@ def test_a_stream_that_is_dropped_or_open_at_exit_is_cancelled(converse):
 
 def test_transports_that_cannot_be_observed_are_reported(converse):
     app = converse("""
-        import contextlib, http.client
-        import curl_cffi, grpc, websockets.sync.client
+        import contextlib, http.client, threading
+        import curl_cffi, grpc, websockets.sync.client, websockets.sync.server
 
         curl_cffi.post(CHAT, json=ASK)
-        with contextlib.suppress(Exception):
-            websockets.sync.client.connect(URL.replace("http", "ws") + "/v1/realtime?model=m", proxy=None)
+        server = websockets.sync.server.serve(lambda connection: connection.recv(), "127.0.0.1", 0)
+        threading.Thread(target=server.serve_forever, daemon=True).start()
+        live = f"ws://127.0.0.1:{server.socket.getsockname()[1]}/ws/GenerativeService.BidiGenerateContent"
+        with websockets.sync.client.connect(live, proxy=None) as connection:
+            connection.send("{}")
         with contextlib.suppress(grpc.RpcError):
             channel = grpc.insecure_channel(URL[7:], [("grpc.enable_http_proxy", 0)])
             channel.unary_unary("/google.ai.generativelanguage.v1.GenerativeService/GenerateContent")(b"", timeout=0.1)

@@ -165,6 +165,23 @@ def retrieved(
         current.retrieved(ids, scores, corpus_version, embedding_version, tokens)
 
 
+def model_request(
+    model: str,
+    request: object = None,
+    response: object = None,
+    *,
+    provider: str | None = None,
+    input_tokens: int | None = None,
+    output_tokens: int | None = None,
+    cost_usd: float | None = None,
+    seconds: float | None = None,
+) -> None:
+    """Record a request that has just ended and that everycall cannot see, such as one to a model in the process."""
+    if (current := active()) is not None:
+        tokens = {"input_tokens": input_tokens, "output_tokens": output_tokens}
+        current.model_request(model, request, response, provider, **tokens, cost_usd=cost_usd, seconds=seconds)
+
+
 def feedback(
     run_id: str | None, rating: float, comment: str | None = None, name: str = "user", id: object = None
 ) -> None:

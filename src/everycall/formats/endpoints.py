@@ -11,6 +11,7 @@ FORMATS: dict[str, dict[str, tuple[str, bytes | None]]] = {
         "/embeddings": ("embeddings", b'"input"'),
     },
     "openai_responses": {"/responses": ("chat", b'"input"'), "/responses/compact": ("compact", b'"model"')},
+    "openai_realtime": {"/realtime": ("chat", b'"model"')},
     "anthropic": {
         "/messages": ("chat", b'"max_tokens"'),
         **dict.fromkeys((":rawPredict", ":streamRawPredict"), ("chat", None)),

@@ -10,6 +10,8 @@ import zlib
 from binascii import a2b_base64
 from collections.abc import Callable, Mapping
 
+import msgspec
+
 from everycall.evidence import zstd
 from everycall.formats.exchange import decode
 
@@ -122,3 +124,8 @@ def _whole_elements(array: str) -> list[bytes]:
             end = len(array)
         texts.append(array[start:end].encode())
     return texts
+
+
+def as_event(event: object) -> bytes:
+    """As a server-sent event, for what came by some other way."""
+    return b"data: %b\n\n" % msgspec.json.encode(event)

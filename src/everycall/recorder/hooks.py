@@ -1,14 +1,16 @@
 """All that an integration may use of the recorder. Each name is documented where it is defined."""
 
 from everycall.recorder.core.classify import watch
+from everycall.recorder.core.expected import expect_function
 from everycall.recorder.core.lineage import PARENT_VARIABLE, as_variable, follow_traceparent
 from everycall.recorder.core.links import current_run, leave_inherited_run, works_for_a_call
 from everycall.recorder.core.scopes import Scope, begin_waiting, end_waiting
-from everycall.recorder.core.state import count_issue
+from everycall.recorder.core.state import count_issue, is_project_module
 from everycall.recorder.identity.files import read_files
 from everycall.recorder.models.attempts import (
     Attempt,
     begin,
+    connection_is_used,
     follow,
     followed,
     is_inside_a_send,
@@ -21,8 +23,9 @@ from everycall.recorder.models.attempts import (
 )
 from everycall.recorder.models.foreign import ForeignCall, ForeignFunction
 from everycall.recorder.models.ledger import used_model
-from everycall.recorder.models.origins import PARSE_ERRORS, Origin, enter_agent, leave_agent
+from everycall.recorder.models.origins import PARSE_ERRORS, Origin, enter_agent, leave_agent, origin_here
 from everycall.recorder.models.rows import BROKEN, LEFT, READ
+from everycall.recorder.platform.faults import guarded
 from everycall.recorder.platform.interpreter import argument, enclosing, first_argument, replace_argument, yielded_item
 from everycall.recorder.platform.process import inherited_environment
 from everycall.recorder.recording import Recording
@@ -30,14 +33,17 @@ from everycall.recorder.recording import Recording
 # fmt: off
 __all__ = [  # noqa: RUF022
     # Watch a library's function, and read its frame.
-    "watch", "argument", "enclosing", "first_argument", "replace_argument", "yielded_item",
+    "watch", "expect_function", "guarded", "is_project_module",
+    "argument", "enclosing", "first_argument", "replace_argument", "yielded_item",
     # Open a run, and find or relate one.
     "Scope", "begin_waiting", "end_waiting", "current_run", "leave_inherited_run", "works_for_a_call", "count_issue",
     "PARENT_VARIABLE", "as_variable", "follow_traceparent", "inherited_environment", "used_model", "Recording",
     # Record a model request that a client sends, and follow its reply.
-    "Attempt", "begin", "follow", "followed", "is_inside_a_send", "read_by", "reply_headers", "send_failed", "sent",
+    "Attempt", "connection_is_used",
+    "begin", "follow", "followed", "is_inside_a_send", "read_by", "reply_headers", "send_failed", "sent",
     "unfollow", "BROKEN", "LEFT", "READ",
     # Name the requests under a frame, or record calls and requests that no Python frame makes.
-    "PARSE_ERRORS", "Origin", "enter_agent", "leave_agent", "record_finished", "ForeignCall", "ForeignFunction",
+    "PARSE_ERRORS", "Origin", "origin_here",
+    "enter_agent", "leave_agent", "record_finished", "ForeignCall", "ForeignFunction",
     "read_files",
 ]

@@ -12,6 +12,7 @@ from everycall.recorder.core import (
     callbacks,
     calls,
     classify,
+    expected,
     failures,
     lineage,
     links,
@@ -23,7 +24,7 @@ from everycall.recorder.core.classify import watch
 from everycall.recorder.core.scopes import Scope
 from everycall.recorder.core.state import Batch, Record, count_issue, current_session
 from everycall.recorder.identity.project_code import ProjectCode
-from everycall.recorder.models import attempts, tags, tools
+from everycall.recorder.models import attempts, reported, tags, tools
 from everycall.recorder.platform import clock, faults, interpreter, process, threads
 from everycall.recorder.platform.threads import thread_id
 from everycall.recorder.writer import collect
@@ -103,6 +104,7 @@ class Recording:
     def monitor(self) -> None:
         """Begin to count calls. Code is looked at only once, so every watch has to be registered by now."""
         classify.classify_running_frames()
+        faults.guarded(expected.check_loaded_modules, self.project_code.is_project_module)
         current_session().program_ends = self._exception_at_bottom
         callbacks.enable(self._tool)
 
@@ -168,6 +170,9 @@ class Recording:
 
     def outcome(self, label: object) -> None:
         _accept(tags.outcome, label, self.settings)
+
+    def model_request(self, *given: object, **numbers: object) -> None:
+        _accept(reported.model_request, *given, **numbers)
 
     def retrieved(self, *found: object) -> None:
         _accept(tools.retrieved, *found)
@@ -284,10 +289,10 @@ class QueuedFeedback(Record):
         return self.made
 
 
-def _accept(function: Callable[..., None], *arguments: object) -> None:
+def _accept(function: Callable[..., None], *arguments: object, **named: object) -> None:
     """A program that works unrecorded must work recorded, whatever it passes."""
     try:
-        function(*arguments)
+        function(*arguments, **named)
     except Unusable as error:
         count_issue(links.current_run(), "profiler", "bad_argument", function.__name__)
         warn(function.__name__, f"{function.__name__}() was not recorded in full: {error}.")

@@ -49,7 +49,7 @@ class Encoder:
         return self.run(snapshot.data, snapshot.used, True, snapshot.incomplete)
 
     def encode_plain(self, data: object) -> Encoded:
-        return self.encode(self.capturer.value(data))
+        return self.encode(data if type(data) is Snapshot else self.capturer.value(data))
 
     def encode_json(self, body: bytes) -> Encoded:
         """A body that is not JSON is kept as text, or as bytes if it is not UTF-8."""

@@ -36,7 +36,7 @@ def install() -> None:
 def _built(frame: FrameType, _: object) -> None:
     """Only now are the whole URL and the encoded body known. The attempt is that of the session's frame above."""
     request = argument(frame, "self")
-    if request.method != "POST" or (endpoint := recognise("POST", str(request.url))) is None:
+    if (endpoint := recognise(request.method, str(request.url))) is None:
         return
     sender = frame.f_back
     while sender is not None and sender.f_code.co_qualname != "ClientSession._request":

@@ -14,30 +14,56 @@ from cython.cimports.everycall.recorder.hooks import (
 )
 
 from everycall.formats.endpoints import recognise
-from everycall.recorder.hooks import LEFT, READ, begin, follow, reply_headers, send_failed, sent, watch
+from everycall.recorder.hooks import (
+    LEFT,
+    READ,
+    begin,
+    connection_is_used,
+    expect_function,
+    follow,
+    is_project_module,
+    reply_headers,
+    send_failed,
+    sent,
+    watch,
+)
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
     from types import FrameType
     from typing import Any
 
+CLIENT, MODELS = ("/_client.py", "UseClientDefault"), ("/_models.py", "Cookies")
+TEST_LIBRARIES = ("pytest_httpx", "respx", "starlette", "unittest", "vcr")
+
 
 def install() -> None:
+    # Some libraries carry a copy under another name, so it is known by what its modules define.
+    ending = {"returned": _read, "raised": _read_failed}
+    _watch(CLIENT, "Client.send", started=_blocking_send, returned=_answered, raised=send_failed)
+    _watch(CLIENT, "AsyncClient.send", started=_send, returned=_answered, raised=send_failed)
+    for name in ("iter_bytes", "iter_raw"):
+        _watch(MODELS, f"Response.{name}", started=_blocking_reader, resumed=_waits, yielded=_piece, **ending)
+        _watch(MODELS, f"Response.a{name}", started=_reader, yielded=_async_piece, **ending)
+    _watch(MODELS, "Response.close", started=_closed)
+    _watch(MODELS, "Response.aclose", started=_closed)
+    for package in ("httpcore", "httpcore2"):
+        for layer, name in (("_sync", "HTTP{}.handle_request"), ("_async", "AsyncHTTP{}.handle_async_request")):
+            for file, kind in (("connection", "Connection"), ("http11", "11Connection")):  # a proxy skips the first
+                watch(f"/{package}/{layer}/{file}.py", name.format(kind), started=connection_is_used)
+
+
+def _watch(module: tuple[str, str], qualname: str, **hooks: Any) -> None:
+    suffix, defines = module
+    watch(suffix, qualname, defines=defines, optional=True, **hooks)
     for package in ("httpx", "httpx2"):
-        client, models = f"/{package}/_client.py", f"/{package}/_models.py"
-        watch(client, "Client.send", started=_blocking_send, returned=_answered, raised=send_failed)
-        watch(client, "AsyncClient.send", started=_send, returned=_answered, raised=send_failed)
-        ending = {"returned": _read, "raised": _read_failed}
-        for name in ("iter_bytes", "iter_raw"):
-            watch(models, f"Response.{name}", started=_blocking_reader, resumed=_waits, yielded=_piece, **ending)
-            watch(models, f"Response.a{name}", started=_reader, yielded=_async_piece, **ending)
-        watch(models, "Response.close", started=_closed)
-        watch(models, "Response.aclose", started=_closed)
+        expect_function(f"/{package}{suffix}", qualname)
 
 
 def _send(frame: FrameType, _: object) -> Attempt | None:
     request = argument(frame, "request")
-    if getattr(request, "method", None) != "POST" or (endpoint := recognise("POST", str(request.url))) is None:
+    method = getattr(request, "method", None)
+    if method is None or (endpoint := recognise(method, str(request.url))) is None:
         return None
     # `content` would raise for a body that is streamed.
     return begin(frame, endpoint, getattr(request, "_content", None), request.headers.get("user-agent"))
@@ -52,6 +78,8 @@ def _answered(frame: FrameType, response: Any) -> None:
     attempt: Attempt = sent(frame)
     if attempt is None:
         return
+    if not attempt.reached_network and "network_stream" not in response.extensions and _may_be_mocked(frame):
+        attempt.source = "mock"
     content = getattr(response, "_content", None)
     attempt.answered(int(response.status_code), reply_headers(response.headers, content is not None))
     if content is None:
@@ -59,6 +87,13 @@ def _answered(frame: FrameType, response: Any) -> None:
     else:
         attempt.feed(bytes(content))
         attempt.end(READ)
+
+
+def _may_be_mocked(frame: FrameType) -> bool:
+    """Another library's transport may have a way to the network that is not seen here."""
+    module = type(first_argument(frame)._transport_for_url(argument(frame, "request").url)).__module__
+    packages = (frame.f_globals["__package__"], *TEST_LIBRARIES)
+    return f"{module}.".startswith(tuple([f"{package}." for package in packages])) or is_project_module(module)
 
 
 def _reader(frame: FrameType, _: object) -> None:

@@ -41,10 +41,10 @@ def install() -> None:
 
 
 def _endpoint_of(frame: FrameType, host: str) -> Endpoint | None:
-    target = argument(frame, "url")
-    if argument(frame, "method") != "POST" or type(target) is not str:
+    method, target = argument(frame, "method"), argument(frame, "url")
+    if type(method) is not str or type(target) is not str:
         return None
-    return recognise("POST", f"http://{host}{target}" if target.startswith("/") else target)
+    return recognise(method.upper(), f"http://{host}{target}" if target.startswith("/") else target)
 
 
 def _host_of(connection: Any) -> str:

@@ -100,7 +100,7 @@ def _resumes(frame: FrameType, _: object) -> None:
         request.scope.resume()
 
 
-SUSPENSIONS = {"yielded": _suspends, "resumed": _resumes}
+SUSPENSIONS: dict[str, Any] = {"yielded": _suspends, "resumed": _resumes}
 
 
 def _begins(frame: FrameType, _: object) -> None:

@@ -29,7 +29,7 @@ APP, ITERATORS = "/flask/app.py", "/werkzeug/wsgi.py"
 def install() -> None:
     watch(APP, "Flask.wsgi_app", started=_is_entered, returned=_returns, raised=frame_raises)
     for context in ("RequestContext", "AppContext"):
-        watch("/flask/ctx.py", f"{context}.match_request", returned=_is_routed)
+        watch("/flask/ctx.py", f"{context}.match_request", returned=_is_routed, optional=True)
     for method in ("Flask.handle_user_exception", "Flask.handle_exception"):
         watch(APP, method, started=lambda frame, _: error_is_caught(argument(frame, "e")))
     watch("/werkzeug/wrappers/response.py", "Response.get_wsgi_response", returned=_answers)

@@ -4,9 +4,9 @@ cdef enum:  # the note on a code object: 0 if unseen, else a Function's address,
 cdef size_t classify_code(code, namespace) noexcept
 
 cdef class Watch:
-    cdef str suffix
+    cdef str suffix, defines
     cdef object started, resumed, yielded, returned, raised
 
-cdef Watch watch_for(code)
+cdef Watch watch_for(code, namespace)
 
 cdef set CALLED_NAMES

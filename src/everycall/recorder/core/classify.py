@@ -23,6 +23,7 @@ from cython.cimports.everycall.recorder.platform.interpreter import (
     set_note,
 )
 
+from everycall.recorder.core.expected import check_module, expect_function
 from everycall.recorder.core.functions import withheld_by
 from everycall.recorder.core.marks import Marks, listeners, marked
 from everycall.recorder.identity.project_code import Source
@@ -33,7 +34,7 @@ if TYPE_CHECKING:
     from types import CodeType, FrameType
     from typing import Any
 
-    Hook = Callable[[FrameType, Any], None]
+    Hook = Callable[[FrameType, Any], object]
 
 
 CO_OPTIMIZED = 0x1
@@ -62,13 +63,15 @@ def classify_code(code: CodeType, namespace: Any) -> cython.size_t:
     note: cython.size_t = LIBRARY
     events: cython.int = 0 if CALLED_NAMES.isdisjoint(code.co_names) else CALLS
     try:
-        entry: Watch | None = watch_for(code)
+        entry: Watch | None = watch_for(code, namespace)
         if entry is not None:
             note = cast(cython.size_t, cast(p_void, entry)) | LIBRARY
             events |= RETURNS | (SUSPENDS if entry.yielded or entry.resumed else 0)
         elif (function := function_for(code, namespace)) is not None:
             note = cast(cython.size_t, cast(p_void, function))
             events |= RETURNS | SUSPENDS
+        elif code.co_name == "<module>":
+            check_module(namespace, code)
         if events:
             sys.monitoring.set_local_events(session.monitoring_tool, code, events)
         set_note(code, note)
@@ -190,22 +193,31 @@ def watch(
     yielded: Hook | None = None,
     returned: Hook | None = None,
     raised: Hook | None = None,
+    optional: bool = False,
+    defines: str | None = None,
 ) -> None:
     """Have hooks called for the function in any file whose path ends in `suffix`. Do this before recording starts.
 
     A hook gets the frame, and the value yielded, returned or raised. It must keep neither. Its exceptions become
     evidence issues. The project's code is not recorded while a hook runs, so a hook should call none. The hooks
     of several watches on one function run in the order that they were added.
+
+    A library that is imported without the function gets a warning, unless that is `optional`, as one is that only some
+    versions have. With `defines`, the module must also have a global of that name.
     """
     entry: Watch = Watch()
     entry.suffix, entry.started, entry.resumed = suffix, started, resumed
     entry.yielded, entry.returned, entry.raised = yielded, returned, raised
+    entry.defines = defines
     watches.setdefault(qualname, []).append(entry)
+    if not optional:
+        expect_function(suffix, qualname)
 
 
-def watch_for(code: CodeType) -> Watch | None:
+def watch_for(code: CodeType, namespace: Any) -> Watch | None:
     entry: Watch
-    found = tuple([entry for entry in watches.get(code.co_qualname, ()) if code.co_filename.endswith(entry.suffix)])
+    named = [entry for entry in watches.get(code.co_qualname, ()) if code.co_filename.endswith(entry.suffix)]
+    found = tuple([entry for entry in named if entry.defines is None or entry.defines in namespace])
     if len(found) > 1 and found not in combined_watches:
         hooks = [(entry.started, entry.resumed, entry.yielded, entry.returned, entry.raised) for entry in found]
         entry = combined_watches[found] = Watch()

@@ -210,8 +210,8 @@ def _work_ends(frame: FrameType, _: object) -> None:
 
 def install() -> None:
     CALLED_NAMES.update((*METHODS, "Task", "copy_context"))
-    loop = {"started": _loop_starts, "returned": _loop_stops, "raised": _loop_stops}
-    work = {"started": _take_over, "returned": _work_ends, "raised": _work_ends}
+    loop: dict[str, Any] = {"started": _loop_starts, "returned": _loop_stops, "raised": _loop_stops}
+    work: dict[str, Any] = {"started": _take_over, "returned": _work_ends, "raised": _work_ends}
     watch("/asyncio/base_events.py", "BaseEventLoop.run_forever", **loop)
     watch("/trio/_core/_run.py", "run", **loop)
     watch("/threading.py", "Thread.start", started=_hand_over)

@@ -282,3 +282,7 @@ def capture_arguments(run: Run, names: tuple[Any, ...], values: list[Any], of_fa
 
 def capture_error(run: Run, error: BaseException) -> Value:
     return take(run, True, "error", error, None)
+
+
+def is_project_module(name: str) -> bool:
+    return bool(session.project_code.is_project_module(name))

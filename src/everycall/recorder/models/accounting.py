@@ -113,7 +113,7 @@ class Accounting:
         if attempt.withholds_request:
             row.content["request"] = WITHHELD
         elif body is not None or attempt.content_lost:
-            row.content["request"] = LOST_CONTENT if body is None else Json(body)
+            row.content["request"] = LOST_CONTENT if body is None else Json(body) if type(body) is bytes else body
         else:
             fact.request_state = "unsupported"
             count_issue(self._run, "value_capture", "model_request", "request_body_streamed")

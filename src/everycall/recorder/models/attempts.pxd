@@ -15,12 +15,13 @@ cdef class Attempt:
     cdef readonly bint overlong, content_lost, withholds_request, withholds_reply
     cdef public object body, request, reply, first_token_ns, row, weight
     cdef public str source  # network, mock or reported
-    cdef public bint posted
+    cdef public bint posted, reached_network
     cdef void *sender  # the code of the frame that sends it
     cdef void *reader  # the frame that its reply is read through
     cdef public int reads  # of its reply, under way inside one another
     cdef object scan, fingerprint
-    cdef int64_t size, heard_at
+    cdef int64_t size
+    cdef readonly int64_t heard_at
     cdef Call *blocked
     cdef uint64_t blocked_id
     cdef post(self)

@@ -16,8 +16,6 @@ from cython.cimports.everycall.recorder.core.structs import (
     ENDING,
     ERRORED,
     MODEL_REQUEST,
-    NO_INPUTS,
-    NO_OUTPUT,
     CallPointer,
 )
 from cython.cimports.everycall.recorder.core.tape import tape
@@ -61,13 +59,14 @@ unfinished = cython.declare(set, set())
 
 @cython.cclass
 class Attempt:
-    """A `body` of None was not seen."""
+    """A `body` of None was not seen. `request` is its summary, where that cannot be read from it."""
 
     def __init__(
-        self, origin: Origin, endpoint: Any, body: bytes | None, user_agent: object, started_at: int64_t = 0
+        self, origin: Origin, endpoint: Any, body: Any, user_agent: object, started_at: int64_t = 0, request: Any = None
     ) -> None:
+        self.request = request
         self.origin, self.notes, self.naming = origin, origin.notes, origin.naming
-        self.withholds_request, self.withholds_reply = origin.withheld & NO_INPUTS, origin.withheld & NO_OUTPUT
+        self.withholds_request, self.withholds_reply = origin.withholds_request, origin.withholds_reply
         self.endpoint, self.body, self.user_agent = endpoint, body, user_agent
         self.source = "network"
         self.pieces: list[bytes] = []
@@ -143,7 +142,8 @@ class Attempt:
             self.read_request()
             self.read_reply(ending)
             self.drop_content()
-        self.weight = count_as_queued(WEIGHT + (0 if self.content_lost else self.size + len(self.body or b"")))
+        body_size = len(self.body) if type(self.body) is bytes else 0
+        self.weight = count_as_queued(WEIGHT + (0 if self.content_lost else self.size + body_size))
         self.ending = ending
         self.post()
         self.origin = None
@@ -151,7 +151,7 @@ class Attempt:
     def drop_content(self) -> None:
         self.identity()
         self.content_lost, self.body = True, None
-        if self.reply.body:
+        if self.reply.body or self.reply.document is not None:
             self.reply.document, self.reply.body = LOST_CONTENT, b""
         for asked in self.reply.tool_calls:
             asked.arguments = LOST_CONTENT
@@ -161,9 +161,10 @@ class Attempt:
     def end_as_reported(self, duration_ns: int64_t, first_token_ns: int | None, left: cython.bint) -> None:
         """End one that is recorded after the fact. Its times may be rounded, so a retry may seem to overlap it."""
         self.arrivals.clear()
-        failed = self.failed_at or (self.status is None and not left)
+        unanswered = self.status is None and self.reply is None
+        failed = self.failed_at or (unanswered and not left)
         self.first_token_ns, self.failed_at = first_token_ns, self.born if failed else 0
-        self.end(LEFT if left else BROKEN if self.status is None else READ, self.born + max(duration_ns, 0))
+        self.end(LEFT if left else BROKEN if unanswered else READ, self.born + max(duration_ns, 0))
 
     def read_request(self) -> Any:
         body = self.body
@@ -231,15 +232,30 @@ def begin(frame: FrameType, endpoint: Endpoint, body: Any, user_agent: object) -
 
 
 def is_inside_a_send(sender: FrameType) -> cython.bint:
-    """Project code in between, such as an app behind a test client, makes requests of its own."""
+    """Whether a client further out has seen the request, which this frame is then taking to the network.
+
+    Project code in between, such as an app behind a test client, makes requests of its own.
+    """
     frame: FramePointer = frame_of(sender)
     call: CallPointer = nearest(frame) if sending else cython.NULL
     while sending and frame and not (call and call.frame == frame):
         attempt: Attempt | None = sending.get(key_of(frame))
         if attempt is not None and attempt.sender == frame.code:
+            attempt.reached_network = True
             return True
         frame = frame.previous
     return False
+
+
+def connection_is_used(frame: FrameType, _: object) -> None:
+    """The hook for a client's lowest layer, which no mock reaches. A project's own transport may lie in between."""
+    above: FramePointer = frame_of(frame)
+    while len(sending) and above != NULL:
+        attempt: Attempt | None = sending.get(key_of(above))
+        if attempt is not None and attempt.sender == above.code:
+            attempt.reached_network = True
+            return
+        above = above.previous
 
 
 @cython.cfunc

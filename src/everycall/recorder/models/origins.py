@@ -18,7 +18,13 @@ from cython.cimports.everycall.recorder.core.functions import Function
 from cython.cimports.everycall.recorder.core.links import Link, caller_of, thread_link
 from cython.cimports.everycall.recorder.core.retained import RetainedCall, keep
 from cython.cimports.everycall.recorder.core.state import Run, session
-from cython.cimports.everycall.recorder.core.structs import CallPointer, NodePointer, withheld_below
+from cython.cimports.everycall.recorder.core.structs import (
+    NO_INPUTS,
+    NO_OUTPUT,
+    CallPointer,
+    NodePointer,
+    withheld_below,
+)
 from cython.cimports.everycall.recorder.models.ledger import Ledger, ledger_of
 from cython.cimports.everycall.recorder.platform.interpreter import (
     FramePointer,
@@ -153,6 +159,14 @@ MOST_ENDED_SPAWNERS = 1024
 @cython.cclass
 class Origin:
     """Where a request comes from. While one exists, its run stays in memory."""
+
+    @property
+    def withholds_request(self) -> bool:
+        return bool(self.withheld & NO_INPUTS)
+
+    @property
+    def withholds_reply(self) -> bool:
+        return bool(self.withheld & NO_OUTPUT)
 
     def __dealloc__(self) -> None:
         if self.notes is not None:
