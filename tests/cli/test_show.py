@@ -14,8 +14,8 @@ from stores import NOON, Store, context, dictionary, fact, node_id, run_id
 from everycall.cli.show import run_report
 from everycall.cli.terminal import duration
 from everycall.evidence.facts import Issue, ModelRequest, Run, ToolCall, Usage
+from everycall.reports import NotFound
 from everycall.sql import Session
-from everycall.sql.run_ids import NoSuchRun
 
 SIGNUP = r"""
     import contextlib, everycall
@@ -155,14 +155,14 @@ def test_a_run_is_found_by_a_unique_prefix(store):
     store.write(*(fact(Run, run_id=start.ljust(32, "0"), entrypoint=start) for start in ("ab1", "ab2", "ac")))
     assert report(store, " AB2 ").startswith("ab2 ")
     for prefix, message in [("ab", "Several runs"), ("ad", "No run has"), ("a%", "not a run id"), ("", "not a run id")]:
-        with pytest.raises(NoSuchRun, match=message):
+        with pytest.raises(NotFound, match=message):
             report(store, prefix)
 
 
 def test_a_run_in_a_damaged_file_is_not_said_to_be_absent(store):
     store.write(fact(Run))
     next(store.directory.glob("segments/*")).write_bytes(b"")
-    with pytest.raises(NoSuchRun, match="damaged"):
+    with pytest.raises(NotFound, match="damaged"):
         report(store, run_id())
 
 

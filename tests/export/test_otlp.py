@@ -25,7 +25,8 @@ from everycall.export.delivery import ExportError, Piece
 from everycall.export.otlp import json_lines, query
 from everycall.export.otlp.receiver import Receiver
 from everycall.export.otlp.spans import Traces
-from everycall.export.selection import TimeRange
+from everycall.export.selection import period_slices
+from everycall.reports.runs import Period
 from everycall.sql import Session
 
 
@@ -199,13 +200,13 @@ def test_slices_give_the_same_spans_as_one_query(project, store, monkeypatch):
     store.write(*(fact(facts.Run, run_id=run_id(n), started_at=NOON + n // 7 * 1001) for n in range(50)))
     monkeypatch.setattr("everycall.export.otlp.spans.SLICE_RUNS", 12)
     with Session(project.store) as session:
-        assert len(TimeRange().slices(session, 12)) == 5
-        [piece] = Traces(session, None, {}, TimeRange(), content=False).pieces(json_lines)
+        assert len(period_slices(session, Period(), 12)) == 5
+        [piece] = Traces(session, None, {}, Period(), content=False).pieces(json_lines)
     assert read(piece.data.decode()) == export(project)
     assert piece.items == 50
     monkeypatch.setattr("everycall.export.selection.SLICE_CHARACTERS", 12 * 33)
     with Session(project.store) as session:
-        [chosen] = Traces(session, "SELECT run_id FROM runs", {}, TimeRange(), content=False).pieces(json_lines)
+        [chosen] = Traces(session, "SELECT run_id FROM runs", {}, Period(), content=False).pieces(json_lines)
     assert chosen.data == piece.data
 
 

@@ -200,7 +200,7 @@ def feedback(
     if len(run_id := run_id_or_start(run_id)) < RUN_ID_LENGTH:
         flush()
         with _session(settings.store, "Finding a run by the start of its id") as session:
-            from everycall.sql.run_ids import find_run
+            from everycall.reports.runs import find_run
 
             run_id = find_run(session, run_id)
     given = Rating(run_id, rating, comment, name, id)

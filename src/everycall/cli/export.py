@@ -33,8 +33,8 @@ from everycall.export.delivery import ORDINARY, PRIVATE, ExportError, Piece, del
 from everycall.export.evals import Examples
 from everycall.export.otlp import json_lines
 from everycall.export.otlp.spans import Traces
-from everycall.export.selection import TimeRange
 from everycall.progress import Progress
+from everycall.reports.runs import Period
 from everycall.settings import parsers
 from everycall.spelling import counted
 
@@ -185,10 +185,10 @@ def _tally(counts: dict[str, int]) -> str:
     return ", ".join(f"{count:,} {state}" for state, count in sorted(counts.items()))
 
 
-def _period(arguments: argparse.Namespace) -> TimeRange:
+def _period(arguments: argparse.Namespace) -> Period:
     if arguments.since and arguments.until and arguments.since >= arguments.until:
         raise EverycallError("--since is not before --until, so no run could match. Swap them.")
-    return TimeRange(arguments.since, arguments.until)
+    return Period(arguments.since, arguments.until)
 
 
 def _moment(text: str) -> datetime:

@@ -35,8 +35,8 @@ def main(arguments: argparse.Namespace) -> int:
     run_id = run_id_or_start(arguments.run) if installs.is_recorder_only() else ""
     if len(run_id) < RUN_ID_LENGTH:
         installs.require_full("Finding a run by the start of its id")
+        from everycall.reports.runs import find_run
         from everycall.sql import Session
-        from everycall.sql.run_ids import find_run
 
         with Session(store) as session:
             run_id = find_run(session, arguments.run)

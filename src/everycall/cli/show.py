@@ -15,10 +15,10 @@ from everycall.cli.options import add_source, positive
 from everycall.cli.terminal import BOLD, CYAN, DIM, RED, YELLOW, Line, Output, Span, duration, number, status, table
 from everycall.reports import Reader, Report, Row, tree
 from everycall.reports.run import RunReport
+from everycall.reports.runs import find_run
 from everycall.spelling import counted, moment
 from everycall.sql import Session
 from everycall.sql.cells import as_json
-from everycall.sql.run_ids import find_run
 
 TREE_ROWS = 60
 LIST_ROWS = 10

@@ -1,6 +1,5 @@
 """One outcome for work that takes several queries."""
 
-from collections import Counter
 from collections.abc import Mapping
 from typing import Any
 
@@ -33,7 +32,6 @@ class AuditedSession(Session):
         ended = [answer.outcome for answer in self._answers if answer.outcome]
         evaluations = Evaluations()
         for outcome in ended:
-            evaluations.attempted += outcome["valueEvaluations"]["attempted"]
-            evaluations.unavailable += Counter(outcome["valueEvaluations"]["byReason"])
+            evaluations.add_outcome(outcome)
         damage = {each["file"]: each["reason"] for outcome in ended for each in outcome["damagedFiles"]}
         return conclude(evaluations, rows, ended[-1]["snapshot"] if ended else None, list(damage.items()), error)

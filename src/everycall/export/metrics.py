@@ -12,7 +12,7 @@ from prometheus_client import Metric, generate_latest
 from prometheus_client.registry import Collector
 
 from everycall.export.audit import AuditedSession
-from everycall.export.selection import TimeRange
+from everycall.reports.runs import Period
 
 LABEL_VALUES = 50
 LABEL_CHARACTERS = 120
@@ -147,10 +147,10 @@ class Totals(Collector):
         self._gauges: dict[str, Metric] = {}
         self.samples = 0
 
-    def read(self, session: AuditedSession, period: TimeRange) -> Iterator[float]:
+    def read(self, session: AuditedSession, period: Period) -> Iterator[float]:
         """Yields the share of the work that is done."""
         for done, group in enumerate(GROUPS, 1):
-            for row in session.query(_query(group, period)).rows:
+            for row in session.query(_query(group, period), period._asdict()).rows:
                 labels = {name: row[name] for name in (*group.bounded, *group.fixed)}
                 for number, measure in enumerate(group.measures):
                     if (value := row[f"m{number}"]) is not None:
@@ -174,8 +174,8 @@ class Totals(Collector):
         return generate_latest(self)
 
 
-def _query(group: MeasureGroup, period: TimeRange) -> str:
-    in_period = period.holds("started_at")
+def _query(group: MeasureGroup, period: Period) -> str:
+    in_period = period.condition()
     in_runs = f"run_id IN (SELECT run_id FROM runs WHERE {in_period})" if any(period) else "true"
     source = f"({group.rows.format(period=in_period, in_runs=in_runs)}) AS source"
     labels = list(group.fixed)

@@ -2,15 +2,15 @@
 
 from collections.abc import Iterator, Mapping
 from contextlib import closing
-from datetime import datetime
 from itertools import pairwise
 from typing import NamedTuple
 
 from sqlglot.tokenizer_core import TokenType
 
+from everycall.reports.runs import Period
 from everycall.sql import Answer, QueryError, Session
 from everycall.sql.cells import Row
-from everycall.sql.dialect import Flavour
+from everycall.sql.dialect import QueryDialect
 from everycall.sql.passes import prepare
 
 # A slice travels in its query, which a server takes up to 4 MiB of.
@@ -26,31 +26,22 @@ class IdSlices(NamedTuple):
     absent: int
 
 
-class TimeRange(NamedTuple):
-    since: datetime | None = None
-    until: datetime | None = None
-
-    def holds(self, column: str) -> str:
-        """A SQL condition. A period holds its start and not its end, so periods that meet share nothing."""
-        bounds = ((">=", self.since), ("<", self.until))
-        return " AND ".join(f"{column} {sign} '{at.isoformat()}'::timestamptz" for sign, at in bounds if at) or "true"
-
-    def slices(self, session: Session, runs_each: int) -> list["TimeRange"]:
-        """This period, cut into periods that hold about the same number of runs, and at most about `runs_each`."""
-        within = f"FROM runs WHERE {self.holds('started_at')}"
-        parts = -(-session.query(f"SELECT count(*) AS runs {within}").rows[0]["runs"] // runs_each)
-        if parts < 2:
-            return [self]
-        shares = [part / parts for part in range(1, parts)]
-        [found] = session.query(f"SELECT quantile_disc(started_at, :shares) AS cuts {within}", {"shares": shares}).rows
-        return [TimeRange(*bounds) for bounds in pairwise([self.since, *found["cuts"], self.until])]
+def period_slices(session: Session, period: Period, runs_each: int) -> list[Period]:
+    """The period, cut into periods that hold about the same number of runs, and at most about `runs_each`."""
+    within, ends = f"FROM runs WHERE {period.condition()}", period._asdict()
+    parts = -(-session.query(f"SELECT count(*) AS runs {within}", ends).rows[0]["runs"] // runs_each)
+    if parts < 2:
+        return [period]
+    params = ends | {"shares": [part / parts for part in range(1, parts)]}
+    [found] = session.query(f"SELECT quantile_disc(started_at, :shares) AS cuts {within}", params).rows
+    return [Period(*bounds) for bounds in pairwise([period.since, *found["cuts"], period.until])]
 
 
 def select(session: Session, sql: str, params: Mapping[str, object], tables: Mapping[str, tuple[str, str]]) -> IdSlices:
     """`tables` has the table and key for each column that the query may give. The first that it does give is used."""
     # By itself first, so that a mistake is placed in the user's own text.
     list(rows_of(session.stream(sql, params, explain=True)))
-    last = next(each for each in reversed(Flavour().tokenize(sql)) if each.token_type is not TokenType.SEMICOLON)
+    last = next(each for each in reversed(QueryDialect().tokenize(sql)) if each.token_type is not TokenType.SEMICOLON)
     given = f"({sql[: last.end + 1]}) AS given"
     columns = _columns(session, sql, given, params)
     name = next((name for name in tables if name in columns), None)

@@ -27,8 +27,8 @@ from everycall.hosted.source import LONGEST_QUERY_SECONDS, HostedSource
 from everycall.hosted.workers import Workers
 from everycall.spool.upload.client import Refusal
 from everycall.spool.upload.messages import LARGEST_UPLOAD, EraseRequest, ExportNote, FeedbackRequest, Upload
-from everycall.sql import Answer, QueryError, wire
-from everycall.sql.execution import Execution
+from everycall.sql import Answer, QueryError, remote
+from everycall.sql.execution import LocalExecution
 from everycall.sql.execution import Request as Query
 
 LARGEST_QUERY = 4 << 20
@@ -59,7 +59,7 @@ def create_app(services: Services, load: Load, workers: Workers) -> FastAPI:
     @app.post("/v1/query")
     async def query(request: Request, grant: Annotated[Grant, granted]) -> Response:
         grant.require("structure")
-        asked = _decode(wire.decode_request, await read_body(request, LARGEST_QUERY), Query)
+        asked = _decode(remote.decode_request, await read_body(request, LARGEST_QUERY), Query)
         asked = asked._replace(max_wall=min(asked.max_wall or LONGEST_QUERY_SECONDS, LONGEST_QUERY_SECONDS))
         return _AnswerResponse(asked, lambda: HostedSource(services, grant, "query"), load, turns)
 
@@ -113,8 +113,8 @@ class _AnswerResponse(StreamingResponse):
         self, query: Query, open_source: Callable[[], HostedSource], load: Load, turns: asyncio.Semaphore
     ) -> None:
         self._opened = ExitStack()
-        self._answer = Answer(Execution(query, lambda: self._open(open_source)), query.max_wall)
-        self._lines = wire.answer_lines(self._answer)
+        self._answer = Answer(LocalExecution(query, lambda: self._open(open_source)), query.max_wall)
+        self._lines = remote.answer_lines(self._answer)
         self._load, self._turns = load, turns
         super().__init__(self._lines, media_type="application/jsonl")
 

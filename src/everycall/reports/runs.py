@@ -1,9 +1,11 @@
 """Which runs a question is about, the list of them, and what is missing from their record."""
 
+import re
 from datetime import datetime
 from typing import NamedTuple
 
-from everycall.reports import Params, Reader, Report
+from everycall.reports import NotFound, Params, Reader, Report
+from everycall.sql import Session
 
 STATUSES = ("running", "succeeded", "failed", "cancelled", "abandoned")
 RATINGS = {
@@ -60,6 +62,8 @@ ORDER BY records DESC, source, kind, reason"""
 
 
 class Period(NamedTuple):
+    """It holds its start and not its end, so periods that meet share nothing."""
+
     since: datetime | None = None
     until: datetime | None = None
 
@@ -120,3 +124,25 @@ def issues_within(reader: Reader, period: Period) -> Report:
     # Damage is dated by when it was read, but may hide runs of any time.
     where = f"evidence_id IS NOT NULL OR ({period.condition('first_seen_at', 'last_seen_at')})"
     return issues(reader, where, period._asdict())
+
+
+def find_run(session: Session, prefix: str | None) -> str:
+    """The id of the only run that starts with `prefix`, or of the run that started last."""
+    if prefix is None:
+        result = session.query("SELECT run_id FROM runs ORDER BY started_at DESC, run_id DESC LIMIT 1")
+        absent = "The store holds no run yet. Record one with `everycall run app.py`."
+    elif re.fullmatch("[0-9a-f]{1,32}", start := prefix.strip().lower()):
+        result = session.query(
+            "SELECT run_id FROM runs WHERE run_id >= :first AND run_id < :beyond ORDER BY 1 LIMIT 4",
+            {"first": start, "beyond": start + "g"},
+        )
+        absent = f"No run has an id that starts with {start}. `everycall runs` lists them."
+    else:
+        raise NotFound(f"{prefix!a} is not a run id, which is up to 32 hex digits. `everycall runs` lists them.")
+    if not (found := result.rows):
+        damaged = "The run was not found, but the store has damaged files. `everycall verify` lists them."
+        raise NotFound(absent if result.outcome["resultState"] == "complete" else damaged)
+    if len(found) > 1:
+        examples = ", ".join(row["run_id"] for row in found[:3])
+        raise NotFound(f"Several runs start with {start}, such as {examples}. Give more of the id.")
+    return str(found[0]["run_id"])

@@ -5,34 +5,20 @@ import math
 import queue
 import threading
 import time
-from collections.abc import Callable, Generator, Sequence
-from typing import Any, Protocol
+from collections.abc import Generator
 
 from everycall.sql.cells import Row
-from everycall.sql.execution import Batch
+from everycall.sql.execution import Batch, Execution
 from everycall.sql.outcome import Evaluations, Outcome, QueryError, conclude
 
 POLL_SECONDS = 0.05
 STOP_SECONDS = 1.0
 
 
-class Work(Protocol):
-    """`Execution` does a query here, and `RemoteExecution` has a server do it."""
-
-    columns: list[str]
-    value_columns: list[str]
-    snapshot: dict[str, Any] | None
-    damage: Sequence[tuple[str, str]]
-    evaluations: Evaluations
-
-    def run(self, deliver: Callable[[Batch], None]) -> QueryError | None: ...
-    def stop(self) -> None: ...
-
-
 class Answer:
     """`columns` is known from the first batch on, and `outcome` and `error` once the batches end."""
 
-    def __init__(self, execution: Work, max_wall: float | None) -> None:
+    def __init__(self, execution: Execution, max_wall: float | None) -> None:
         self.columns: list[str] = []
         self.value_columns: list[str] = []
         self.error: QueryError | None = None
@@ -82,8 +68,8 @@ class Answer:
 
     def _stop(self, worker: threading.Thread) -> None:
         """A worker that is still indexing a large store is left to finish that step and clean up by itself."""
-        patience = time.monotonic() + STOP_SECONDS
-        while worker.is_alive() and time.monotonic() < patience:
+        deadline = time.monotonic() + STOP_SECONDS
+        while worker.is_alive() and time.monotonic() < deadline:
             self._execution.stop()
             with contextlib.suppress(queue.Empty):
                 self._handoff.get_nowait()

@@ -35,7 +35,7 @@ def _translated(table: dict[str, Any]) -> dict[str, Any]:
     return {name: build for name, build in table.items() if name.lower() in functions.TRANSLATED}
 
 
-class Flavour(Postgres):
+class QueryDialect(Postgres):
     """PostgreSQL, except that sqlglot leaves most calls alone: it would reorder the arguments of DuckDB's own."""
 
     # A value counts from 0 and a list from 1, so sqlglot must leave every subscript as it was typed.
@@ -82,8 +82,8 @@ class Flavour(Postgres):
             return node
 
 
-class Target(DuckDB):
-    INDEX_OFFSET = Flavour.INDEX_OFFSET
+class EngineDialect(DuckDB):
+    INDEX_OFFSET = QueryDialect.INDEX_OFFSET
 
     class Generator(DuckDBGenerator):
         def sql(self, expression: Any, key: str | None = None, comment: bool = True) -> str:
@@ -110,7 +110,7 @@ def parse(sql: str) -> exp.Expr:
         raise QueryError(
             "invalid_sql", f"The query is longer than {MAX_QUERY_CHARACTERS:,} characters.", "Split it into several."
         )
-    dialect = Flavour()
+    dialect = QueryDialect()
     try:
         tokens = _one_statement(dialect.tokenize(sql))
         _check_intervals(tokens)
@@ -154,11 +154,13 @@ def _describe(error: ParseError) -> str:
 
 
 def for_engine(node: exp.Expr) -> str:
-    return node.sql(dialect=Target, identify=True, comments=False, unsupported_level=ErrorLevel.RAISE)
+    return node.sql(dialect=EngineDialect, identify=True, comments=False, unsupported_level=ErrorLevel.RAISE)
 
 
 def for_people(node: exp.Expr) -> str:
-    return node.sql(dialect=Flavour, comments=False, normalize_functions="lower", unsupported_level=ErrorLevel.IGNORE)
+    return node.sql(
+        dialect=QueryDialect, comments=False, normalize_functions="lower", unsupported_level=ErrorLevel.IGNORE
+    )
 
 
 def function_name(node: exp.Expr | None) -> str | None:

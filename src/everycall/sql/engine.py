@@ -1,12 +1,14 @@
-"""One DuckDB connection for one query: it can read its snapshot and nothing else."""
+"""One DuckDB connection for one query, and the source of the snapshot that is all it can read."""
 
 import contextlib
 import re
 import tempfile
 import threading
-from collections.abc import Iterable, Mapping
+from collections.abc import Collection, Iterable, Mapping, Sequence
+from typing import Any, Protocol
 
 import duckdb
+from sqlglot import exp
 
 from everycall.sql import older_libraries
 from everycall.sql.dialect import text_literal
@@ -73,3 +75,30 @@ class Engine:
     def close(self) -> None:
         self.connection.close()
         self._spill.cleanup()
+
+
+class Source(Protocol):
+    """One fixed snapshot. `catalog.local.LocalSource` is the one for a directory."""
+
+    @property
+    def damage(self) -> Sequence[tuple[str, str]]:
+        """(file, reason) for each damaged file."""
+
+    def bind(
+        self,
+        connection: duckdb.DuckDBPyConnection,
+        names: Iterable[str],
+        dump_ids: Collection[str] | None,
+        columns: Collection[str],
+        query: exp.Expr,
+    ) -> Iterable[str]:
+        """Make the relations queryable, with at least these columns. Returns the directories that DuckDB will read.
+
+        Rows that cannot change the answer to `query` may be left out.
+        """
+
+    def load_values(self, cids: Sequence[str]) -> Mapping[str, bytes | str]:
+        """Each value's JSON text, or the state that says why there is none."""
+
+    def describe(self) -> dict[str, Any]:
+        """The outcome's `snapshot`."""

@@ -1,5 +1,6 @@
 """Run one query, from its text to its last row."""
 
+from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import closing
 from typing import Any, NamedTuple
@@ -8,17 +9,15 @@ import duckdb
 
 from everycall.sql.cells import Row
 from everycall.sql.dialect import for_engine
-from everycall.sql.engine import Engine
+from everycall.sql.engine import Engine, Source
 from everycall.sql.failures import explain_failure
 from everycall.sql.outcome import Evaluations, QueryError
 from everycall.sql.passes import Prepared, prepare
 from everycall.sql.passes.output_names import distinct_names
-from everycall.sql.source import Source
-from everycall.sql.values import macros
-from everycall.sql.values.printing import with_values
-from everycall.sql.values.reader import Reader
+from everycall.sql.values.reader import ValueReader
 from everycall.sql.values.shapes import Kind, Shape
-from everycall.sql.values.staging import Staging
+from everycall.sql.values.staging import Staging, with_values
+from everycall.sql.values.terms import MACROS
 
 BATCH_ROWS = 2048
 
@@ -39,14 +38,25 @@ class Batch(NamedTuple):
     evaluations: Evaluations
 
 
-class Execution:
-    def __init__(self, request: Request, open_source: Callable[[], Source]) -> None:
+class Execution(ABC):
+    def __init__(self, request: Request) -> None:
         self.columns: list[str] = []
         self.value_columns: list[str] = []
         self.snapshot: dict[str, Any] | None = None
         self.damage: Sequence[tuple[str, str]] = ()
         self.evaluations = Evaluations()  # those that no batch reports
         self._request = request
+
+    @abstractmethod
+    def run(self, deliver: Callable[[Batch], None]) -> QueryError | None: ...
+
+    @abstractmethod
+    def stop(self) -> None: ...
+
+
+class LocalExecution(Execution):
+    def __init__(self, request: Request, open_source: Callable[[], Source]) -> None:
+        super().__init__(request)
         self._open_source = open_source
         self._engine = Engine()
 
@@ -73,8 +83,8 @@ class Execution:
         engine.confine(
             source.bind(engine.connection, list(prepared.relations), prepared.dump_ids, columns, prepared.plain)
         )
-        engine.offer(macros.MACROS)
-        reader = Reader(source, engine.check_wanted)
+        engine.offer(MACROS)
+        reader = ValueReader(source, engine.check_wanted)
         staging = Staging(engine, reader, dry=self._request.explain)
         if prepared.has_values:
             from everycall.sql.values.planner import Planner  # many queries can do without its import time

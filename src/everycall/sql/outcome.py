@@ -34,6 +34,10 @@ class Evaluations:
         self.attempted += other.attempted
         self.unavailable += other.unavailable
 
+    def add_outcome(self, outcome: Outcome) -> None:
+        self.attempted += outcome["valueEvaluations"]["attempted"]
+        self.unavailable.update(outcome["valueEvaluations"]["byReason"])
+
     def describe(self) -> dict[str, Any]:
         unavailable = self.unavailable.total()
         return {

@@ -7,9 +7,9 @@ from typing import Self
 
 from everycall.catalog.local import LocalSource
 from everycall.sql.answer import Answer
-from everycall.sql.execution import Execution, Request
+from everycall.sql.engine import Source
+from everycall.sql.execution import LocalExecution, Request
 from everycall.sql.result import Result
-from everycall.sql.source import Source
 from everycall.store.location import is_server, locate
 
 type Location = Source | str | os.PathLike[str] | None
@@ -48,7 +48,7 @@ class Session:
             from everycall.sql.remote import RemoteExecution
 
             return Answer(RemoteExecution(request, str(self._source)), max_wall)
-        return Answer(Execution(request, self._open), max_wall)
+        return Answer(LocalExecution(request, self._open), max_wall)
 
     def query(
         self,

@@ -5,7 +5,8 @@ A column is named after the attribute that it becomes.
 
 from typing import NamedTuple
 
-from everycall.export.selection import TimeRange, in_slice, is_root
+from everycall.export.selection import in_slice, is_root
+from everycall.reports.runs import Period
 
 # These come first in a row, in this order, and then the attributes, and then the content.
 HEAD = (
@@ -182,13 +183,13 @@ def _select(source: SpanSource, names: tuple[str, ...]) -> str:
         FROM {source.rows}"""
 
 
-def span_query(by_ids: bool, period: TimeRange, content: bool) -> str:
+def span_query(by_ids: bool, period: Period, content: bool) -> str:
     """With `by_ids`, of the runs in the parameter `ids`. A span whose parent was not kept hangs from its run's."""
     names = (*ATTRIBUTES, *CONTENT * content)
     return f"""
         WITH run AS (
             SELECT run_id, started_at, entry_function_id, conversation_id, service, revision_id FROM runs
-            {in_slice("run_id") * by_ids} WHERE {period.holds("started_at")}),
+            {in_slice("run_id") * by_ids} WHERE {period.condition()}),
         kept AS (
             SELECT run_id, call_id, parent_call_id, function_id, fqn, started_at, duration_ns, status, error_type,
                    retention_reasons{', args, "return", error' * content}

@@ -8,7 +8,8 @@ from typing import Any, NamedTuple, Protocol
 from everycall.export.delivery import Piece
 from everycall.export.otlp import messages
 from everycall.export.otlp.query import ATTRIBUTES, CONTENT, HEAD, span_query
-from everycall.export.selection import TimeRange, rows_of, select
+from everycall.export.selection import period_slices, rows_of, select
+from everycall.reports.runs import Period
 from everycall.sql import Session
 from everycall.sql.cells import Row, as_json
 from everycall.version import VERSION
@@ -53,17 +54,19 @@ class Traces:
     """The counts are final once the pieces end. `uncaptured` is the values that policy never meant to keep."""
 
     def __init__(
-        self, session: Session, sql: str | None, params: Mapping[str, object], period: TimeRange, content: bool
+        self, session: Session, sql: str | None, params: Mapping[str, object], period: Period, content: bool
     ) -> None:
         self.runs = self.running = self.uncaptured = 0
         # Sorting spans takes memory, so they come in slices.
         if sql is None:
-            slices = [(each, "") for each in period.slices(session, SLICE_RUNS)]
+            slices = [(each, "") for each in period_slices(session, period, SLICE_RUNS)]
         else:
             chosen = select(session, sql, params, dict.fromkeys(("run_id", "execution_id"), ("runs", "run_id")))
             slices = [(period, ids) for ids in chosen.slices]
         self._slices = len(slices)
-        answers = (session.stream(span_query(bool(ids), each, content), {"ids": ids}) for each, ids in slices)
+        answers = (
+            session.stream(span_query(bool(ids), each, content), {"ids": ids, **each._asdict()}) for each, ids in slices
+        )
         self._rows = chain.from_iterable(map(rows_of, answers))
 
     def pieces(self, encoding: Encoding) -> Iterator[Piece]:

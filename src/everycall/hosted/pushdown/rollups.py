@@ -17,7 +17,7 @@ from everycall.hosted.pushdown.filters import Filter, field_of, is_plain
 from everycall.hosted.warehouse import is_optional
 from everycall.sql.dialect import function_name
 from everycall.sql.functions import VOLATILE
-from everycall.sql.passes.used_columns import names_an_output, stars
+from everycall.sql.passes.relations import names_an_output, stars
 from everycall.store.reading.columnar import column_types
 
 SUM, EXTREMES, HISTOGRAM = "sum", "extremes", "histogram"

@@ -8,21 +8,16 @@ from sqlglot.errors import OptimizeError
 
 from everycall.catalog import Relation
 from everycall.sql.dialect import parse
+from everycall.sql.failures import Names
 from everycall.sql.older_libraries import refuse_what_they_get_wrong
 from everycall.sql.passes.check import check_access, check_syntax
-from everycall.sql.passes.distinct_aliases import unshadow_aliases
-from everycall.sql.passes.json_arrows import arrows_to_subscripts
-from everycall.sql.passes.order_aliases import expand_order_aliases
-from everycall.sql.passes.output_names import name_outputs
+from everycall.sql.passes.output_names import expand_order_aliases, name_outputs
 from everycall.sql.passes.parameters import fill_parameters, fix_now
-from everycall.sql.passes.pinned_dumps import pinned_dumps
-from everycall.sql.passes.plain_forms import to_plain_forms
+from everycall.sql.passes.plain_forms import arrows_to_subscripts, to_plain_forms
 from everycall.sql.passes.postgres_meanings import keep_postgres_meanings
 from everycall.sql.passes.push_filters import push_filters
-from everycall.sql.passes.qualify_columns import qualify_columns
-from everycall.sql.passes.relations import hide_columns, resolve_tables
-from everycall.sql.passes.used_columns import narrowed, value_names
-from everycall.sql.suggestions import Names
+from everycall.sql.passes.qualify_columns import qualify_columns, unshadow_aliases
+from everycall.sql.passes.relations import hide_columns, narrowed, pinned_dumps, resolve_tables, value_names
 
 
 @dataclass

@@ -4,7 +4,7 @@ import re
 
 from sqlglot import exp
 
-from everycall.sql import functions, suggestions
+from everycall.sql import failures, functions
 from everycall.sql.dialect import for_people, function_name
 from everycall.sql.outcome import QueryError
 from everycall.sql.postgres.signatures import SIGNATURES
@@ -34,7 +34,7 @@ def check_syntax(tree: exp.Expr) -> None:
             raise QueryError("unsupported", f"{for_people(node).strip()} is not supported.", remedy)
         name = function_name(node)
         if name is not None and name not in SIGNATURES:
-            raise suggestions.unknown_function(name)
+            raise failures.unknown_function(name)
 
 
 def _check_source(source: exp.Table | exp.Lateral) -> None:

@@ -139,3 +139,15 @@ def _keep_ties(fetch: exp.Expr) -> None:
         last = call("sign", last.copy()) * (exp.paren(last) + exp.paren(offset.expression))
     select.set("qualify", exp.Qualify(this=exp.Window(this=call("rank"), order=order, over="OVER") <= last))
     fetch.pop()
+
+
+def arrows_to_subscripts(tree: exp.Expr) -> None:
+    """`value -> key` is a subscript, and `value ->> key` is that subscript's text."""
+    for arrow in reversed(list(tree.find_all(exp.JSONExtract, exp.JSONExtractScalar))):
+        if not arrow.this.find(exp.Column):
+            continue
+        key = arrow.expression
+        if isinstance(key, exp.JSONPath):
+            key = exp.convert(key.expressions[-1].this)
+        part: exp.Expr = exp.Bracket(this=arrow.this, expressions=[key])
+        arrow.replace(exp.cast(part, "text", copy=False) if isinstance(arrow, exp.JSONExtractScalar) else part)

@@ -4,10 +4,11 @@ from sqlglot import exp
 from sqlglot.optimizer.qualify import qualify
 
 from everycall.catalog import Relation
-from everycall.sql.dialect import Flavour, call, function_name
+from everycall.sql.dialect import QueryDialect, call, function_name
 from everycall.sql.outcome import QueryError
 from everycall.sql.passes.output_names import rename_repeats
-from everycall.sql.passes.used_columns import stars, value_names
+from everycall.sql.passes.relations import stars, value_names
+from everycall.sql.values.shapes import source_nodes
 
 PARKED = "parked keys"
 
@@ -26,12 +27,14 @@ def qualify_columns(tree: exp.Expr, relations: dict[str, Relation]) -> exp.Expr:
     }
     # sqlglot expands a `*` only over distinct names, and expanding one `*` over a join can make repeats for the next.
     for _ in range(len(stars(tree)) - 1):
-        tree = qualify(tree, dialect=Flavour, schema=schema, quote_identifiers=False, validate_qualify_columns=False)
+        tree = qualify(
+            tree, dialect=QueryDialect, schema=schema, quote_identifiers=False, validate_qualify_columns=False
+        )
         for select in list(tree.find_all(exp.Select)):
             rename_repeats(select)
         if not stars(tree):
             break
-    tree = qualify(tree, dialect=Flavour, schema=schema, quote_identifiers=False)
+    tree = qualify(tree, dialect=QueryDialect, schema=schema, quote_identifiers=False)
     for select in reversed(list(tree.find_all(exp.Select))):
         _restore_keys(select)
     _check_resolved(tree, relations)
@@ -106,3 +109,25 @@ def _check_resolved(tree: exp.Expr, relations: dict[str, Relation]) -> None:
             f"In a query over values, it is unclear which columns {unclear[0].name} stands for.",
             "Name each column with its table.",
         )
+
+
+def unshadow_aliases(tree: exp.Expr) -> None:
+    """Rename a table that has the name of one in an enclosing SELECT, so that a condition can move between the two."""
+    for number, select in enumerate(reversed(list(tree.find_all(exp.Select)))):
+        taken = set()
+        outer = select.parent_select
+        while outer:
+            taken |= {source.alias for source in source_nodes(outer)}
+            outer = outer.parent_select
+        for source in source_nodes(select):
+            if source.alias and source.alias in taken:
+                _rename(source, select, f"{source.alias} #{number}")
+
+
+def _rename(source: exp.Expr, select: exp.Select, name: str) -> None:
+    inside = {id(column) for column in source.find_all(exp.Column)}
+    for column in select.find_all(exp.Column):
+        if column.table == source.alias and id(column) not in inside:
+            column.set("table", exp.to_identifier(name, quoted=True))
+    holder = source if source.args.get("alias") else source.this
+    holder.args["alias"].set("this", exp.to_identifier(name, quoted=True))

@@ -1,11 +1,12 @@
-"""Resolve every table name, and show the query only the columns that it may see."""
+"""Work out what a query reads: its tables, the columns that it needs and may see, and the dumps that it names."""
 
 from itertools import count
 
 from sqlglot import exp
 
 from everycall.catalog import RELATIONS, Relation
-from everycall.sql import suggestions
+from everycall.sql import failures
+from everycall.sql.dialect import conjuncts, function_name
 from everycall.sql.outcome import QueryError
 
 NAMES = {name: relation for relation in RELATIONS.values() for name in (relation.name, *relation.aliases)}
@@ -14,7 +15,7 @@ NAMES = {name: relation for relation in RELATIONS.values() for name in (relation
 def find_relation(name: str, internal: bool, others: list[str]) -> Relation:
     relation = NAMES.get(name)
     if relation is None:
-        raise suggestions.unknown_table(name, others)
+        raise failures.unknown_table(name, others)
     if relation.internal and not internal:
         raise QueryError("access_denied", f"The table {name} is internal.", "Pass --internal to read it.")
     return relation
@@ -69,3 +70,67 @@ def hide_columns(tree: exp.Expr, relations: dict[str, Relation]) -> None:
             rows = exp.Select(expressions=columns, from_=exp.From(this=exp.Table(this=table.this)))
             kept = {key: table.args.get(key) for key in ("alias", "joins", "sample")}
             table.replace(exp.Subquery(this=rows, **kept))
+
+
+def stars(tree: exp.Expr) -> list[exp.Expr]:
+    return [star for star in tree.find_all(exp.Star) if function_name(star.parent) != "count"]
+
+
+def names_an_output(column: exp.Column) -> bool:
+    """Whether it is a key of ORDER BY that is the name of one of its query's outputs."""
+    order = column.parent.parent if isinstance(column.parent, exp.Ordered) else None
+    select = order.parent if isinstance(order, exp.Order) else None
+    aliases = select.expressions if isinstance(select, exp.Select) else ()
+    return not column.table and any(isinstance(each, exp.Alias) and each.alias == column.name for each in aliases)
+
+
+def value_names(relations: dict[str, Relation]) -> set[str]:
+    return {column.name for relation in relations.values() for column in relation.columns if column.is_value}
+
+
+def narrowed(tree: exp.Expr, relations: dict[str, Relation]) -> dict[str, Relation]:
+    """With only the columns that the query names, so that the source computes no others."""
+    tables = [table for table in tree.find_all(exp.Table) if table.name in relations]
+    whole_rows = {table.alias for table in tables} & {
+        column.name for column in tree.find_all(exp.Column) if not names_an_output(column)
+    }
+    natural = any(join.method == "NATURAL" for join in tree.find_all(exp.Join))
+    if stars(tree) or natural or whole_rows or any(table.alias_column_names for table in tables):
+        return relations
+    names = {identifier.name.lower() for identifier in tree.find_all(exp.Identifier)}
+    return {name: _with_only(relation, names) for name, relation in relations.items()}
+
+
+def _with_only(relation: Relation, names: set[str]) -> Relation:
+    used = [column for column in relation.columns if column.name in names and not column.hidden] or [
+        relation.columns[0]
+    ]
+    needed = {name for column in used for name in (column.name, column.state_column, column.cid_column)}
+    return relation._replace(columns=tuple(column for column in relation.columns if column.name in needed))
+
+
+def pinned_dumps(tree: exp.Expr) -> set[str] | None:
+    """The only dumps whose events the query can see, so that the others stay unread."""
+    pinned: set[str] = set()
+    for table in tree.find_all(exp.Table):
+        if table.name == "tape_events":
+            ids = _pinned_for(table)
+            if ids is None:
+                return None
+            pinned |= ids
+    return pinned or None
+
+
+def _pinned_for(table: exp.Table) -> set[str] | None:
+    select = table.parent_select
+    if not select or not select.args.get("where") or table.alias_column_names:
+        return None
+    joins = select.args.get("joins") or []
+    # Without its qualifier the column could be another table's, unless an inner join makes the two equal.
+    qualifiers = {table.alias} if any(join.side for join in joins) else {table.alias, ""}
+    for condition in conjuncts(select.args["where"].this):
+        if isinstance(condition, exp.EQ | exp.In) and isinstance(column := condition.this, exp.Column):
+            ids = [condition.expression] if isinstance(condition, exp.EQ) else condition.expressions
+            if column.name == "dump_id" and column.table in qualifiers and ids and all(each.is_string for each in ids):
+                return {each.name for each in ids}
+    return None

@@ -2,5 +2,5 @@
 
 A value travels through joins, CTEs and unions as a short `handles` text. A SELECT that looks inside one first asks
 which handles pass its ordinary filters (`scope`), loads those into a temporary table (`staging`), and then computes
-on their JSON (`expressions`). What is only printed is loaded last, row by row of the answer (`printing`).
+on their JSON (`expressions`). What is only printed is loaded last, row by row of the answer.
 """

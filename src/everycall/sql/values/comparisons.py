@@ -1,15 +1,21 @@
-"""Comparisons with a value on either side. Values of different kinds are unequal, and have no order."""
+"""Comparisons with a value on either side, and subqueries inside expressions.
+
+Values of different kinds are unequal, and have no order. A subquery that may have lost a row to an unknown cannot say
+that there is no such row.
+"""
 
 from typing import TYPE_CHECKING
 
 from sqlglot import exp
 
 from everycall.sql.dialect import for_engine, function_name
-from everycall.sql.values import subqueries
-from everycall.sql.values.terms import Scalar, Value, constant_value, first_of, guarded
+from everycall.sql.outcome import refusal
+from everycall.sql.values.shapes import Kind, Shape
+from everycall.sql.values.terms import Scalar, Term, Value, as_value, constant_value, first_of, guarded, marked
 
 if TYPE_CHECKING:
     from everycall.sql.values.expressions import Expressions
+
 
 EQUALITIES: dict[type[exp.Expr], str] = {
     exp.EQ: "=",
@@ -19,6 +25,7 @@ EQUALITIES: dict[type[exp.Expr], str] = {
 }
 OPERATORS: dict[type[exp.Expr], str] = {**EQUALITIES, exp.LT: "<", exp.LTE: "<=", exp.GT: ">", exp.GTE: ">="}
 LIST_TESTS = ("list_contains", "array_contains", "array_has")
+QUANTIFIER_REMEDY = "Use IN or EXISTS, or compare with min() or max()."
 
 
 def compare(expressions: "Expressions", node: exp.Expr) -> Scalar | None:
@@ -74,7 +81,7 @@ def _binary(expressions: "Expressions", node: exp.Expr) -> Scalar:
 
 def _in(expressions: "Expressions", node: exp.In) -> Scalar | None:
     if query := node.args.get("query"):
-        return subqueries.membership(expressions, node.this, query)
+        return membership(expressions, node.this, query)
     if not node.expressions:
         return None
     constants = [constant.json for item in node.expressions if (constant := constant_value(item))]
@@ -90,11 +97,11 @@ def _quantified(expressions: "Expressions", node: exp.Expr) -> Scalar | None:
     """`= ANY` is IN, and `<> ALL` is NOT IN."""
     any_equal = isinstance(node, exp.EQ) and isinstance(node.expression, exp.Any)
     if not any_equal and not (isinstance(node, exp.NEQ) and isinstance(node.expression, exp.All)):
-        subqueries.require_ordinary(expressions, node.this)
+        require_ordinary(expressions, node.this)
         return None
     collection = node.expression.this.unnest()
     if isinstance(collection, exp.Query):
-        found: Scalar | None = subqueries.membership(expressions, node.this, collection)
+        found: Scalar | None = membership(expressions, node.this, collection)
     else:
         found = _member(expressions, node.this, collection)
     return found and (found if any_equal else Scalar(f"(NOT {found.sql})", found.unknown))
@@ -106,3 +113,54 @@ def _member(expressions: "Expressions", item: exp.Expr, collection: exp.Expr) ->
     wanted, items = expressions.value(item).whole(), expressions.value(collection).whole()
     sql = f"list_contains(json_extract({items.sql}, '$[*]')::VARCHAR[], {wanted.sql})"
     return Scalar(sql, first_of([wanted.unknown, items.unknown]))
+
+
+def compile_subquery(expressions: "Expressions", node: exp.Expr) -> Term:
+    if isinstance(node, exp.Exists):
+        query = node.this.copy()
+        if isinstance(query, exp.Select) and all(each.unalias().key == "column" for each in query.expressions):
+            # `EXISTS (SELECT * ...)` has no use for the values.
+            query.set("expressions", [exp.alias_(exp.true(), "found")] if _only_rows(query) else query.expressions)
+        shape = expressions.subquery(query)
+        return _found(f"EXISTS ({shape.sql})", shape)
+    shape = expressions.subquery(node)
+    term = shape.term(0, f"({shape.sql})")
+    if isinstance(term, Value):
+        return marked(Scalar(term.json, shape.doubt), [term])
+    return guarded(term.sql, [shape.doubt, term.unknown]) if shape.doubt else term
+
+
+def _only_rows(query: exp.Select) -> bool:
+    return not any(query.args.get(clause) for clause in ("distinct", "group", "order"))
+
+
+def membership(expressions: "Expressions", item: exp.Expr, query: exp.Expr) -> Scalar:
+    shape = expressions.subquery(query)
+    if len(shape.kinds) > 1 or isinstance(item, exp.Tuple):
+        require_ordinary(expressions, item)
+        return Scalar(f"({expressions.scalar(item).sql} IN {plain_subquery(expressions, query)})")
+    wanted, member = expressions.term(item), shape.term(0)
+    if isinstance(wanted, Value) or isinstance(member, Value):
+        wanted, member = expressions.value(item).whole(), as_value(member).whole()
+    sql = f"(({wanted.sql}) IN (SELECT {member.sql} FROM ({shape.sql})))"
+    found = _found(sql, shape, member.unknown and f"(SELECT min({member.unknown}) FROM ({shape.sql}))")
+    return guarded(found.sql, [wanted.unknown, found.unknown]) if wanted.unknown else found
+
+
+def _found(sql: str, shape: Shape, unknown_member: str | None = None) -> Scalar:
+    """A match stands whatever else is unknown, unless a missing row could have produced it."""
+    unless_found = first_of([shape.doubt if shape.monotone else None, unknown_member])
+    states = [None if shape.monotone else shape.doubt]
+    return guarded(sql, [*states, unless_found and f"CASE WHEN ({sql}) IS NOT TRUE THEN {unless_found} END"])
+
+
+def plain_subquery(expressions: "Expressions", query: exp.Expr) -> str:
+    shape = expressions.subquery(query)
+    if shape.doubt or set(shape.kinds.values()) != {Kind.ORDINARY}:
+        raise refusal("A subquery under ANY, ALL, ARRAY or a row comparison involves values", QUANTIFIER_REMEDY)
+    return f"({shape.sql})"
+
+
+def require_ordinary(expressions: "Expressions", node: exp.Expr) -> None:
+    if expressions.is_value(node):
+        raise refusal("A value cannot be compared with ANY, ALL or a row in this way", QUANTIFIER_REMEDY)

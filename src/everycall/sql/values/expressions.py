@@ -8,9 +8,9 @@ from sqlglot import exp
 from everycall.sql import functions
 from everycall.sql.dialect import TEMPLATE, for_engine, function_name, raw
 from everycall.sql.outcome import QueryError, refusal
-from everycall.sql.values import aggregates, choices, comparisons, subqueries
+from everycall.sql.values import aggregates, comparisons
 from everycall.sql.values.scope import Scope
-from everycall.sql.values.shapes import Kind, Shape, call_of
+from everycall.sql.values.shapes import Shape, call_of
 from everycall.sql.values.subscripts import QUESTIONS
 from everycall.sql.values.terms import (
     Scalar,
@@ -21,6 +21,7 @@ from everycall.sql.values.terms import (
     first_of,
     guarded,
     is_json_cast,
+    marked,
     through,
 )
 
@@ -72,9 +73,9 @@ class Expressions:
             case exp.And() | exp.Or():
                 return self._logic(node)
             case exp.Case() | exp.Coalesce():
-                return choices.choose(self, node, searching)
+                return _choose(self, node, searching)
             case exp.Subquery() | exp.Exists():
-                return subqueries.compile_subquery(self, node)
+                return comparisons.compile_subquery(self, node)
             case exp.Cast():
                 return self._cast(node, searching)
             case exp.Bracket() if self.is_value(node.this):
@@ -85,7 +86,7 @@ class Expressions:
         if call_of(node) is not node or isinstance(node, exp.AggFunc):
             return aggregates.aggregate(self, node)
         if function_name(node) in ("nullif", "ifnull"):
-            return choices.choose(self, node, searching)
+            return _choose(self, node, searching)
         if compared := comparisons.compare(self, node):
             return compared
         rebuilt = self._rebuilt(node, searching)
@@ -106,12 +107,7 @@ class Expressions:
         return isinstance(self.term(node), Value)
 
     def is_plain(self, node: exp.Expr) -> bool:
-        for each in node.find_all(exp.Column, exp.Query):
-            if not isinstance(each, exp.Column) or self.scope.kind_of(each) is not Kind.ORDINARY:
-                return False
-            if (table := self.scope.table_of(each)) and each.name in table.loaded:
-                return False
-        return True
+        return not node.find(exp.Query) and all(map(self.scope.is_ordinary, node.find_all(exp.Column)))
 
     def _logic(self, node: exp.Expr) -> Scalar:
         """As with NULL, one false operand settles an AND, and one true operand an OR."""
@@ -145,7 +141,7 @@ class Expressions:
             if self.is_plain(child):
                 continue
             if isinstance(child, exp.Query) and isinstance(node, CONTAINERS):
-                child.replace(raw(subqueries.plain_subquery(self, child)))
+                child.replace(raw(comparisons.plain_subquery(self, child)))
                 continue
             operand = self.scalar(child, macro, searching)
             self._check_operand(node, child, operand)
@@ -177,3 +173,44 @@ def _computed_value_refusal() -> QueryError:
         "A computed value cannot be looked into in the SELECT that computes it",
         "Move the subscript or function inside, or name the value in a CTE first.",
     )
+
+
+def _choose(expressions: Expressions, node: exp.Expr, searching: bool) -> Term:
+    """CASE, COALESCE and NULLIF: the result is unknown if a test on the way to it is."""
+    test_nodes, result_nodes = _branches(node.copy())
+    if not any(expressions.is_value(each) or is_json_cast(each) for each in result_nodes):
+        tests = [expressions.condition(test) for test in test_nodes]
+        return _case(tests, [expressions.scalar(result, searching=searching) for result in result_nodes])
+    values = [expressions.value(result) for result in result_nodes]
+    if isinstance(node, exp.Coalesce):
+        # A marker is not NULL, so it is chosen like any other value.
+        return marked(Scalar(f"coalesce({', '.join(value.json for value in values)})"), values)
+    tests = [expressions.condition(test) for test in test_nodes]
+    return marked(_case(tests, [Scalar(value.json) for value in values]), values)
+
+
+def _branches(node: exp.Expr) -> tuple[list[exp.Expr], list[exp.Expr]]:
+    """The tests, and their results followed by the default."""
+    if isinstance(node, exp.Case):
+        tests = [branch.this for branch in node.args["ifs"]]
+        if node.this:
+            tests = [exp.paren(node.this).eq(test) for test in tests]
+        return tests, [*(branch.args["true"] for branch in node.args["ifs"]), node.args.get("default") or exp.null()]
+    operands = [node.this, *node.expressions] if isinstance(node, exp.Coalesce) else node.expressions
+    if function_name(node) == "nullif":
+        return [exp.paren(operands[0]).eq(operands[-1])], [exp.null(), operands[0]]
+    return [exp.paren(operand).is_(exp.null()).not_() for operand in operands], [*operands, exp.null()]
+
+
+def _case(tests: list[Scalar], results: list[Scalar]) -> Scalar:
+    *chosen, default = results
+    branches = list(zip(tests, chosen, strict=True))
+    sql = f"CASE {' '.join(f'WHEN {test.sql} THEN {result.sql}' for test, result in branches)} ELSE {default.sql} END"
+    if not any(each.unknown for each in (*tests, *results)):
+        return Scalar(sql)
+    state = "".join(
+        f" WHEN {test.unknown} IS NOT NULL THEN {test.unknown}" * bool(test.unknown)
+        + f" WHEN {test.sql} THEN {result.unknown or 'NULL'}"
+        for test, result in branches
+    )
+    return guarded(sql, [f"CASE{state} ELSE {default.unknown or 'NULL'} END"])

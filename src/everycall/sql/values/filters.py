@@ -23,7 +23,7 @@ class Filters:
         self._planner = planner
         self._expressions = expressions
         self._scope = expressions.scope
-        self._unsteady: list[Condition] = []
+        self._unrepeatable: list[Condition] = []
 
     def apply(self, select: exp.Expr) -> None:
         scope = self._scope
@@ -41,14 +41,14 @@ class Filters:
                 table.on = []
         self._finish_outer_joins(waiting)
         for node, condition in zip(where, self._load_and_compile(where), strict=True):
-            (scope.filters if _steady(node) else self._unsteady).append(condition)
+            (scope.filters if _is_repeatable(node) else self._unrepeatable).append(condition)
 
     def where(self) -> str:
-        return conjunction([*self._scope.filters, *self._unsteady])
+        return conjunction([*self._scope.filters, *self._unrepeatable])
 
     def doubt(self) -> str | None:
         """SQL for the state of an unknown that kept out a row which nothing else would have."""
-        conditions = [*self._scope.filters, *self._unsteady]
+        conditions = [*self._scope.filters, *self._unrepeatable]
         state = first_of(each.unknown for each in conditions)
         possible = " AND ".join(f"(({each.sql}) OR {each.unknown or 'NULL'} IS NOT NULL)" for each in conditions)
         return state and f"(SELECT min({state}) FROM {self._scope.from_clause()} WHERE {possible})"
@@ -109,10 +109,10 @@ class Filters:
     def _ordinary(self, condition: exp.Expr) -> bool:
         plain = all(map(self._expressions.is_plain, free_columns(condition)))
         in_subquery = any(map(self._planner.involves_values, condition.find_all(exp.Select)))
-        return plain and not in_subquery and _steady(condition)
+        return plain and not in_subquery and _is_repeatable(condition)
 
 
-def _steady(condition: exp.Expr) -> bool:
+def _is_repeatable(condition: exp.Expr) -> bool:
     """Whether the condition picks the same rows each time. An uncorrelated subquery is run once, ahead."""
     ties = any(free_columns(query) and query.find(exp.Limit, exp.Window) for query in condition.find_all(exp.Select))
     return not ties and not is_volatile(condition)

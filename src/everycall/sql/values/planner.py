@@ -1,19 +1,20 @@
 """Plan a query from the inside out, loading values as it goes, and resolve what each FROM clause reads."""
 
+from collections.abc import Callable
 from dataclasses import replace
 
 from sqlglot import exp
 
 from everycall.catalog import Relation
 from everycall.sql.dialect import for_engine, quoted
-from everycall.sql.outcome import refusal
-from everycall.sql.passes.used_columns import value_names
+from everycall.sql.outcome import QueryError, refusal
+from everycall.sql.passes.relations import value_names
 from everycall.sql.values import handles
 from everycall.sql.values.scope import Scope, Table
 from everycall.sql.values.select import SelectPlan
-from everycall.sql.values.set_operations import combine
 from everycall.sql.values.shapes import Kind, Shape, free_columns, is_volatile, reduces
 from everycall.sql.values.staging import Staging
+from everycall.sql.values.terms import Scalar, Value, as_value, first_of, marked
 
 
 class Planner:
@@ -31,16 +32,16 @@ class Planner:
         if isinstance(node, exp.Subquery):
             return self.query(node.this, parent, load)
         if isinstance(node, exp.SetOperation):
-            return combine(node, lambda side, load: self.query(side, parent, load), load)
+            return _combine(node, lambda side, load: self.query(side, parent, load), load)
         return SelectPlan(self, node, parent, load).plan()
 
     def nested(self, node: exp.Expr, scope: Scope | None, load: bool = False) -> Shape:
         """A query inside another. Probes run it more than once, so one whose rows could differ is run ahead."""
         if free_columns(node):
             return self.query(node, scope, load)
-        unsteady = reduces(node) or is_volatile(node)
+        unrepeatable = reduces(node) or is_volatile(node)
         shape = self.query(node, None, load)
-        return replace(shape, sql=f"SELECT * FROM {quoted(self.staging.keep(shape.sql))}") if unsteady else shape
+        return replace(shape, sql=f"SELECT * FROM {quoted(self.staging.keep(shape.sql))}") if unrepeatable else shape
 
     def involves_values(self, node: exp.Expr) -> bool:
         """By name, so it may say yes of a query that only has a column called `args`."""
@@ -56,11 +57,11 @@ class Planner:
                 "Write that part as a CTE; for a sample, use ORDER BY random() LIMIT n.",
             )
         needs = {column.table for column in free_columns(node)}
-        unsteady = False
+        unrepeatable = False
         if isinstance(node, exp.Table) and isinstance(node.this, exp.Identifier):
             shape = self._named(node.name)
         elif isinstance(node.this, exp.Query):
-            unsteady = bool(needs) and (reduces(node) or is_volatile(node))
+            unrepeatable = bool(needs) and (reduces(node) or is_volatile(node))
             shape = self.nested(node.this, scope)
         else:
             return self._generated(node, scope, needs)
@@ -68,7 +69,9 @@ class Planner:
         alias = node.alias_or_name
         sql = f"{'LATERAL ' * bool(needs)}({shape.sql}) AS {quoted(alias)}({', '.join(map(quoted, renamed))})"
         kinds = dict(zip(renamed, shape.kinds.values(), strict=False))
-        return Table(alias, sql, kinds, needs=needs, unsteady=unsteady, doubt=shape.doubt, monotone=shape.monotone)
+        return Table(
+            alias, sql, kinds, needs=needs, unrepeatable=unrepeatable, doubt=shape.doubt, monotone=shape.monotone
+        )
 
     def _generated(self, node: exp.Expr, scope: Scope, needs: set[str]) -> Table:
         """VALUES, unnest or generate_series."""
@@ -77,7 +80,7 @@ class Planner:
                 "In a query over values, a function in FROM cannot take a value or a subquery",
                 "Unnest in the select list of a CTE, as in unnest(args['tags']::text[]).",
             )
-        return Table(node.alias_or_name, for_engine(node), {}, needs=needs, unsteady=is_volatile(node))
+        return Table(node.alias_or_name, for_engine(node), {}, needs=needs, unrepeatable=is_volatile(node))
 
     def _named(self, name: str) -> Shape:
         """A CTE is planned when first read, so one that is never read loads nothing."""
@@ -107,3 +110,52 @@ def _relation_shape(relation: Relation) -> Shape:
     outputs = [handles.of_column(column) if column.is_value else quoted(column.name) for column in visible]
     kinds = {column.name: Kind.VALUE if column.is_value else Kind.ORDINARY for column in visible}
     return Shape(f"SELECT {', '.join(outputs)} FROM {quoted(relation.name)}", kinds)
+
+
+def _combine(node: exp.SetOperation, plan: Callable[[exp.Expr, bool], Shape], load: bool) -> Shape:
+    """UNION, INTERSECT or EXCEPT."""
+    compares = bool(node.args.get("distinct")) or not isinstance(node, exp.Union)
+    sides = [plan(side, load or compares) for side in (node.this, node.expression)]
+    left, right = sides
+    operator = node.key.upper() + ("" if node.args.get("distinct") else " ALL")
+    if len(left.kinds) != len(right.kinds):
+        raise QueryError("invalid_sql", f"The sides of {operator} differ in their number of columns.", "Match them.")
+    kinds = [
+        next(kind for kind in (Kind.VALUE, Kind.PACKED, Kind.ORDINARY) if kind in pair)
+        for pair in zip(left.kinds.values(), right.kinds.values(), strict=True)
+    ]
+    texts, parts = zip(*(_converted(side, kinds) for side in sides), strict=True)
+    loaded = {
+        position: marked(Scalar(""), [part[position] for part in parts if position in part])
+        for position, kind in enumerate(kinds)
+        if kind is Kind.VALUE and (load or compares)
+    }
+    inexact = [value.whole().unknown for value in loaded.values()] if compares else []
+    subtracts_doubt = isinstance(node, exp.Except) and right.doubt
+    if not isinstance(node, exp.Union) and (any(inexact) or Kind.PACKED in kinds or subtracts_doubt):
+        raise refusal(
+            f"{operator} met an unavailable value, so it cannot tell which rows match",
+            "Use IN or EXISTS, which treat such rows as unknown.",
+        )
+    return Shape(
+        f"({texts[0]}) {operator} ({texts[1]})",
+        dict(zip(left.kinds, kinds, strict=True)),
+        first_of([left.doubt, right.doubt]),
+        left.monotone and right.monotone,
+        loaded,
+    )
+
+
+def _converted(side: Shape, kinds: list[Kind]) -> tuple[str, dict[int, Value]]:
+    """The side's SQL with each column of the wanted kind, and its loaded values."""
+    outputs = []
+    loaded = dict(side.loaded)
+    for position, ((name, kind), wanted) in enumerate(zip(side.kinds.items(), kinds, strict=True)):
+        sql = quoted(name)
+        if kind is not wanted and wanted is Kind.VALUE:
+            loaded[position] = as_value(side.term(position))
+            sql = loaded[position].json
+        elif kind is not wanted:
+            sql = Scalar(sql).packed()
+        outputs.append(f"{sql} AS {quoted(name)}")
+    return f"SELECT {', '.join(outputs)} FROM ({side.sql})", loaded

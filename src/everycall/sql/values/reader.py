@@ -7,7 +7,7 @@ from typing import Any
 
 import msgspec
 
-from everycall.sql.source import Source
+from everycall.sql.engine import Source
 from everycall.sql.values import handles
 from everycall.sql.values.paths import UNAVAILABLE, Step, follow
 
@@ -20,7 +20,7 @@ CACHE_BYTES = 64 << 20
 CACHE_ENTRY_OVERHEAD = 200
 
 
-class Reader:
+class ValueReader:
     """Keeps what it has loaded, up to a budget, because a query often filters on a value and then prints it."""
 
     def __init__(self, source: Source, check_wanted: Callable[[], None]) -> None:

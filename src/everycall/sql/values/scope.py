@@ -28,7 +28,7 @@ class Table:
     # Whether an outer join can stand NULLs in for it.
     optional: bool = False
     # Whether reading it twice could give other rows.
-    unsteady: bool = False
+    unrepeatable: bool = False
     doubt: str | None = None
     monotone: bool = True
     loaded: dict[str, Value] = field(default_factory=dict)
@@ -55,6 +55,11 @@ class Scope:
     def kind_of(self, column: exp.Column) -> Kind:
         table = self.table_of(column)
         return table.kinds.get(column.name, Kind.ORDINARY) if table else Kind.ORDINARY
+
+    def is_ordinary(self, column: exp.Column) -> bool:
+        """Neither a handle, nor a loaded value, nor something that may be unknown."""
+        table = self.table_of(column)
+        return self.kind_of(column) is Kind.ORDINARY and not (table and column.name in table.loaded)
 
     def only_inner_joins(self) -> bool:
         return all(table.join == "JOIN" for table in self.tables)

@@ -8,12 +8,12 @@ from sqlglot import exp
 from everycall.sql.dialect import for_engine, quoted, raw, text_literal
 from everycall.sql.outcome import refusal
 from everycall.sql.passes.output_names import distinct_names
-from everycall.sql.values import handles, late_outputs
+from everycall.sql.values import handles
 from everycall.sql.values.aggregates import ordering
 from everycall.sql.values.expressions import Expressions
 from everycall.sql.values.filters import Filters
 from everycall.sql.values.scope import Scope
-from everycall.sql.values.shapes import Kind, Shape, is_grouped, reduces
+from everycall.sql.values.shapes import Kind, Shape, free_columns, is_grouped, own, reduces
 from everycall.sql.values.subscripts import load_paths, paths_in
 from everycall.sql.values.terms import Value, first_of, group_keys
 
@@ -38,7 +38,7 @@ class SelectPlan:
         reducing = reduces(select)
         self.filters.apply(select)
         late = [output for output in select.expressions if self._examines_values(output)]
-        if late and late_outputs.can_wait(select) and not self.scope.parent:
+        if late and _can_wait(select) and not self.scope.parent:
             return self._plan_in_two(late)
         return self._finish(reducing)
 
@@ -54,7 +54,7 @@ class SelectPlan:
     def _plan_in_two(self, late: list[exp.Expr]) -> Shape:
         staging = self.planner.staging
         alias = staging.name("rows")
-        outputs = late_outputs.split_off(self.select, late, alias)
+        outputs = _split_off(self.select, late, alias)
         load, self.load, self.printed = self.load, False, False
         early = self._finish(reducing=True)
         numbered = f"SELECT *, rowid FROM {quoted(staging.keep(early.sql))}"
@@ -128,3 +128,33 @@ class SelectPlan:
         if self.unsure or any(table.doubt and table.needs for table in tables):
             doubts.append(text_literal(min(state for read in self.planner.staging.reads for state in read.inexact)))
         return first_of(doubts)
+
+
+def _can_wait(select: exp.Expr) -> bool:
+    """Whether outputs that examine values can be computed after the LIMIT, for the rows that it keeps."""
+    one_row_each = not is_grouped(select) and not own(select, exp.Window, exp.Explode, exp.Unnest)
+    return bool(select.args.get("limit")) and not select.args.get("distinct") and one_row_each
+
+
+def _split_off(select: exp.Expr, late: list[exp.Expr], alias: str) -> list[exp.Expr]:
+    """Leave in `select` what the `late` outputs need. Returns all the outputs, as read from `select` under `alias`."""
+    early: list[exp.Expr] = []
+
+    def carried(node: exp.Expr) -> exp.Expr:
+        name = f"column {len(early)}"
+        early.append(exp.alias_(node.copy(), name, quoted=True))
+        return exp.column(name, alias, quoted=True)
+
+    outputs = []
+    shared: dict[tuple[str, str], exp.Expr] = {}
+    for output in select.expressions:
+        if any(output is each for each in late):
+            for column in free_columns(output):
+                key = column.table, column.name
+                shared[key] = shared.get(key) or carried(column)
+                column.replace(shared[key].copy())
+            outputs.append(output)
+        else:
+            outputs.append(exp.alias_(carried(output.unalias()), output.alias_or_name, quoted=True))
+    select.set("expressions", early)
+    return outputs

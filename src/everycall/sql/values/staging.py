@@ -1,14 +1,18 @@
-"""The temporary tables of one query: intermediate results, and the values loaded for them."""
+"""Load values: into a query's temporary tables for computing, and into the rows of its answer for printing."""
 
 from collections.abc import Iterator
 from functools import reduce
 from itertools import count
 
+from everycall.evidence.values import parse
+from everycall.sql.cells import Row
 from everycall.sql.dialect import quoted
 from everycall.sql.engine import Engine
 from everycall.sql.outcome import Evaluations
-from everycall.sql.values.paths import Step, comparable_lines, follow_all, parse_comparable
-from everycall.sql.values.reader import Reader
+from everycall.sql.values import handles
+from everycall.sql.values.paths import UNAVAILABLE, Step, comparable_lines, follow_all, parse_comparable, printable
+from everycall.sql.values.reader import ValueReader
+from everycall.sql.values.shapes import Kind
 from everycall.sql.values.terms import Read
 
 HANDLES_AT_ONCE = 250_000
@@ -17,7 +21,7 @@ HANDLES_AT_ONCE = 250_000
 class Staging:
     """With `dry`, as for --explain, every table is left empty and no value is loaded."""
 
-    def __init__(self, engine: Engine, reader: Reader, dry: bool) -> None:
+    def __init__(self, engine: Engine, reader: ValueReader, dry: bool) -> None:
         self.steps: list[tuple[str, str]] = []
         self.reads: list[Read] = []
         self._engine = engine
@@ -46,10 +50,10 @@ class Staging:
         )
         columns = "".join(f", {quoted(name)} VARCHAR" for name in paths)
         self._engine.execute(f"CREATE TEMP TABLE {quoted(loaded)} (handle VARCHAR{columns})")
-        for handles in self._handles(wanted):
+        for batch in self._handles(wanted):
             start = 0
-            for values in self._reader.batches(handles, parse_comparable):
-                self._insert(loaded, handles[start : start + len(values)], values, list(paths.values()))
+            for values in self._reader.batches(batch, parse_comparable):
+                self._insert(loaded, batch[start : start + len(values)], values, list(paths.values()))
                 start += len(values)
         reads = [self._count(wanted, loaded, name) for name in paths]
         self.reads += reads
@@ -74,7 +78,7 @@ class Staging:
             if text:
                 yield text.split("\n")
 
-    def _insert(self, loaded: str, handles: list[str], values: list[object], paths: list[tuple[Step, ...]]) -> None:
+    def _insert(self, loaded: str, batch: list[str], values: list[object], paths: list[tuple[Step, ...]]) -> None:
         texts = [comparable_lines(reduce(follow_all, steps, values)).decode() for steps in paths]
         # Parameters used in place would be split while the statement is planned, which is slower.
         lines = f"SELECT unnest(string_split(COLUMNS(*), chr(10))) FROM (VALUES (?{', ?' * len(paths)}))"
@@ -83,7 +87,7 @@ class Staging:
         parts = "".join(f", json(nullif({name}, 'null'))::VARCHAR" for name in names)
         source = f"({lines}) AS lines({', '.join(['handle', *names])})"
         self._engine.execute(
-            f"INSERT INTO {quoted(loaded)} SELECT handle{parts} FROM {source}", "\n".join(handles), *texts
+            f"INSERT INTO {quoted(loaded)} SELECT handle{parts} FROM {source}", "\n".join(batch), *texts
         )
 
     def _count(self, wanted: str, loaded: str, name: str) -> Read:
@@ -98,3 +102,37 @@ class Staging:
             if unknown:
                 read.unknown[unknown] += rows
         return read
+
+
+def with_values(rows: list[Row], kinds: list[Kind], reader: ValueReader) -> Iterator[tuple[list[Row], Evaluations]]:
+    """The rows with their handles replaced, in pieces that fit in memory, each with the reads that it took."""
+    table = [list(row) for row in rows]
+    cells = []
+    for number, row in enumerate(table):
+        for index, kind in enumerate(kinds):
+            cell = row[index]
+            if cell is not None and kind is Kind.VALUE:
+                cells.append((number, index))
+            elif cell is not None and kind is Kind.PACKED:
+                row[index] = {UNAVAILABLE: cell["state"]} if cell["state"] else cell["known"]
+    filled = sent = 0
+    evaluations = Evaluations()
+    for values in reader.batches([table[number][index] for number, index in cells], parse):
+        for (number, index), value in zip(cells[filled : filled + len(values)], values, strict=True):
+            _count(table[number][index], value, evaluations)
+            table[number][index] = printable(value)
+        filled += len(values)
+        if filled < len(cells):
+            ready = cells[filled][0]
+            yield [tuple(row) for row in table[sent:ready]], evaluations
+            table[sent:ready] = [[]] * (ready - sent)
+            sent, evaluations = ready, Evaluations()
+    yield [tuple(row) for row in table[sent:]], evaluations
+
+
+def _count(handle: str, value: object, evaluations: Evaluations) -> None:
+    """A computed value is not read again by printing it."""
+    if handle[0] in (handles.STORED, handles.ABSENT) or handles.SEPARATOR in handle:
+        evaluations.attempted += 1
+        if isinstance(value, dict) and isinstance(value.get(UNAVAILABLE), str):
+            evaluations.unavailable[value[UNAVAILABLE]] += 1

@@ -6,12 +6,11 @@ from typing import NamedTuple
 
 from sqlglot import exp
 
-from everycall.sql.dialect import for_people, function_name, quoted
+from everycall.sql.dialect import for_engine, for_people, function_name, quoted
 from everycall.sql.outcome import refusal
-from everycall.sql.values.branches import reached_when
 from everycall.sql.values.paths import Step
 from everycall.sql.values.scope import Scope
-from everycall.sql.values.shapes import Kind, free_columns
+from everycall.sql.values.shapes import Kind, free_columns, is_volatile
 from everycall.sql.values.staging import Staging
 from everycall.sql.values.terms import Value, is_json_cast
 
@@ -22,6 +21,8 @@ QUESTIONS: dict[str | None, Step] = {
     "jsonb_typeof": ("type",),
     **dict.fromkeys(("length", "len", "cardinality", "json_array_length", "jsonb_array_length"), ("length",)),
 }
+# What is inside one of these is evaluated for other rows than what is around it.
+OTHER_ROWS = (exp.AggFunc, exp.Filter, exp.WithinGroup, exp.Window, exp.Query, exp.Lambda, exp.Explode, exp.Unnest)
 
 
 class Path(NamedTuple):
@@ -82,7 +83,7 @@ def _by_rows(paths: list[Path], scope: Scope) -> dict[str, list[Path]]:
     """The paths, by the condition on the rows that need them. Equal paths stay together, as GROUP BY requires."""
     conditions: dict[tuple[Step, ...], set[str]] = defaultdict(set)
     for path in paths:
-        conditions[path.steps].add(reached_when(path.column, scope))
+        conditions[path.steps].add(_reached_when(path.column, scope))
     grouped = defaultdict(list)
     for path in paths:
         each = conditions[path.steps]
@@ -96,7 +97,7 @@ def load_paths(clauses: Iterable[exp.Expr], scope: Scope, staging: Staging) -> N
     for clause in clauses:
         for path in paths_in(clause, scope):
             found[path.column.table, path.column.name].append(path)
-    if found and any(table.unsteady for table in scope.tables):
+    if found and any(table.unrepeatable for table in scope.tables):
         raise refusal(
             "A value is examined beside a correlated subquery in FROM that has a LIMIT, an aggregate or a window",
             "Select the value in a CTE first, and examine it outside.",
@@ -122,3 +123,35 @@ def load_paths(clauses: Iterable[exp.Expr], scope: Scope, staging: Staging) -> N
             table.loaded[name] = Value(json, bool(read.unknown), bool(read.inexact), (read,))
         for path in paths:
             path.node.replace(exp.column(names[steps.index(path.steps)], alias, quoted=True))
+
+
+def _reached_when(column: exp.Column, scope: Scope) -> str:
+    """SQL that holds for every row whose `column` may be evaluated. Only tests on its own row's plain columns count."""
+    reached = "true"
+    node: exp.Expr = column
+    below = node
+    while (parent := node.parent) and not isinstance(parent, OTHER_ROWS):
+        if isinstance(parent, exp.Case) and node is not parent.this:
+            reached = _through(parent, node, below, reached, column.table, scope)
+        below, node = node, parent
+    return reached
+
+
+def _through(case: exp.Case, part: exp.Expr, below: exp.Expr, reached: str, alias: str, scope: Scope) -> str:
+    """`part` is a branch or the default, and `below` a branch's test or result. It is a CASE too, to fail no sooner."""
+    arms, otherwise = "", reached
+    for branch in case.args["ifs"]:
+        test = exp.paren(case.this).eq(exp.paren(branch.this)) if case.this else branch.this
+        if (branch is part and below is branch.this) or not _is_plain(test, alias, scope):
+            break
+        arms += f" WHEN {for_engine(test)} THEN {reached if branch is part else 'false'}"
+        if branch is part:
+            otherwise = "false"
+            break
+    return f"CASE{arms} ELSE {otherwise} END" if arms else reached
+
+
+def _is_plain(test: exp.Expr, alias: str, scope: Scope) -> bool:
+    return not (test.find(*OTHER_ROWS) or is_volatile(test)) and all(
+        column.table == alias and scope.is_ordinary(column) for column in test.find_all(exp.Column)
+    )
