@@ -14,7 +14,7 @@ from collections import defaultdict
 
 from everycall import settings
 from everycall.evidence import facts
-from everycall.evidence.histogram import BUCKET_BITS
+from everycall.evidence.facts import BUCKET_BITS
 from everycall.spool.spool import Spool
 from everycall.store.maintenance.upkeep import upkeep
 

@@ -12,7 +12,7 @@ from stores import NOON, SECOND, SESSION, context, dictionary, fact, flip_a_bit,
 
 from everycall.catalog import RELATIONS
 from everycall.catalog.local import LocalSource
-from everycall.evidence import facts, histogram
+from everycall.evidence import facts
 from everycall.evidence.facts import Call, Dump, Feedback, Issue, ModelRequest, Process, Run, Thread, ToolCall
 from everycall.evidence.tape import Tape
 from everycall.sql import QueryError
@@ -118,7 +118,7 @@ def test_what_a_dead_process_left_open_is_abandoned(store):
     assert store.sql(STATES) == [("running", "pending", "pending", "pending")]
     assert store.sql(others) == [("running",)]
     assert store.query("SELECT 1").outcome["snapshot"]["openRuns"] == 1
-    spool.forsake()
+    spool.abandon()
     assert store.sql(STATES) == [("abandoned", "incomplete", "partial", "partial")]
     assert store.sql(others) == [("abandoned",)]
     assert store.sql("SELECT return_state, ended_at FROM retained_calls") == [("lost", None)]
@@ -217,13 +217,13 @@ def test_a_request_names_the_one_that_it_continues(store):
 def test_quantiles_are_within_a_fifth_of_the_truth(store):
     chance = random.Random(1)
     durations = [int(2 ** chance.uniform(0, 62)) for _ in range(600)]
-    bounds = [histogram.bucket_bounds(bucket) for bucket in range(248)]
+    ends = [1, 2, 3, 4, *((5 + quarter) << shift for shift in range(61) for quarter in range(4))]
     rows = []
     for number in range(6):
         counts = Counter(
-            next(bucket for bucket, (_, beyond) in enumerate(bounds) if each < beyond) for each in durations[number::6]
+            next(bucket for bucket, beyond in enumerate(ends) if each < beyond) for each in durations[number::6]
         )
-        packed = [count << histogram.BUCKET_BITS | bucket for bucket, count in counts.items()]
+        packed = [count << facts.BUCKET_BITS | bucket for bucket, count in counts.items()]
         rows.append(context("job", run_id=run_id(number), histogram=packed))
     store.write(*rows, context("open", run_id=run_id(9)))
     quantile = "SELECT duration_quantile(duration_histogram, :fraction) FROM calling_contexts"

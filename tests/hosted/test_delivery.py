@@ -59,9 +59,9 @@ def test_files_in_any_order_and_repeated_give_each_row_once(team):
             writer.job(f"r{number}", f"text {number}", "running")
             writer.seal()
             writer.job(f"r{number}", f"text {number}")
-    owed = [each.name for each in outbox.listing(str(team.local.store))] * 2
-    random.Random(1).shuffle(owed)
-    for name in owed:
+    pending = [each.name for each in outbox.listing(str(team.local.store))] * 2
+    random.Random(1).shuffle(pending)
+    for name in pending:
         post_file(team, name, (team.local.store / "outbox" / name).read_bytes())
         assert team.sql("SELECT run_id FROM runs GROUP BY 1 HAVING count(*) > 1") == []
     sql = "SELECT run_id, status, input FROM runs ORDER BY 1"
@@ -128,8 +128,8 @@ def test_a_batch_that_fails_midway_or_is_superseded_counts_for_nothing(team, mon
     with services.database.lock("projection", team.project.id):
         with team.writer() as writer:
             writer.job("once")
-        for owed in outbox.listing(str(team.local.store)):
-            post_file(team, owed.name, (team.local.store / "outbox" / owed.name).read_bytes())
+        for pending in outbox.listing(str(team.local.store)):
+            post_file(team, pending.name, (team.local.store / "outbox" / pending.name).read_bytes())
         [project] = services.database.rows(tables.projects.select().where(tables.projects.c.id == team.project.id))
         projector._start_over(project, projector.identity())
         insert = services.warehouse.insert

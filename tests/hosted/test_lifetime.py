@@ -164,10 +164,10 @@ def test_no_statement_of_an_erasure_has_the_name(tmp_path, monkeypatch, by, valu
         writer.job("gone", tenant=TENANT)
     with Services(made_up.settings(store), tmp_path / "data") as services:
         access.create_project(services.database, "shop", None)
-        files_owed = {
+        files_pending = {
             each.name: Path(outbox.path(str(store), each.name)).read_bytes() for each in outbox.listing(store)
         }
-        chunks = [Chunk(name, sha256(data).hexdigest(), data) for name, data in files_owed.items()]
+        chunks = [Chunk(name, sha256(data).hexdigest(), data) for name, data in files_pending.items()]
         intake.accept(services, 1, Upload(writer.session, False, chunks))
         (projector := Projector(services)).step(1, projector.identity())
         grant = access.Grant(1, "token", frozenset(access.SCOPES))

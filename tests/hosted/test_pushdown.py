@@ -8,8 +8,7 @@ import made_up
 import pytest
 from deployment import typed
 
-from everycall.evidence.facts import Context, Function, Path, Revision, Run, Usage
-from everycall.evidence.histogram import BUCKET_BITS
+from everycall.evidence.facts import BUCKET_BITS, Context, Function, Path, Revision, Run, Usage
 from everycall.hosted import pushdown
 from everycall.spool.upload.client import Client
 from everycall.spool.upload.shipping import Shipper

@@ -40,7 +40,7 @@ def silent(project):
         yield relay
 
 
-def owed(project):
+def pending(project):
     return [each.kind for each in outbox.listing(str(project.store))]
 
 
@@ -52,10 +52,10 @@ def test_a_silent_server_delays_no_exit_and_the_files_go_later(team, silent):
     until(lambda: silent.connections)
     # Well short of the 20 s for which a request waits.
     assert (program.communicate("\n", timeout=15), program.returncode) == (("", ""), 0)
-    assert {"dictionary", "pack", "segment"} <= set(owed(local))
+    assert {"dictionary", "pack", "segment"} <= set(pending(local))
     local.set(upload_url=team.url, token=team.token)
     team.upload()
-    assert (team.sql("SELECT output FROM runs WHERE kind <> 'main'"), owed(local)) == ([(3,)], [])
+    assert (team.sql("SELECT output FROM runs WHERE kind <> 'main'"), pending(local)) == ([(3,)], [])
 
 
 def test_ctrl_c_ends_the_wait_at_exit(project, silent):
@@ -64,7 +64,7 @@ def test_ctrl_c_ends_the_wait_at_exit(project, silent):
     until(lambda: silent.connections)
     program.send_signal(signal.SIGINT)
     assert "Traceback" not in program.communicate(timeout=15)[1]
-    assert "segment" in owed(project)
+    assert "segment" in pending(project)
 
 
 def test_a_fork_during_a_request_finds_no_thread_of_ours(project, silent):
@@ -103,7 +103,7 @@ def test_sigterm_and_a_read_only_folder_lose_nothing(team, tmp_path_factory):
 
 
 @embedded
-def test_upkeep_gives_up_nothing_that_is_owed(team):
+def test_upkeep_gives_up_nothing_that_is_pending(team):
     with team.writer() as writer:
         for number in range(40):
             writer.job(f"r{number}", made_up.noise(20_000, number))
@@ -136,13 +136,13 @@ def test_a_wrong_token_is_not_printed():
 
 
 @embedded
-def test_a_refused_upload_says_why_and_stays_owed(team):
+def test_a_refused_upload_says_why_and_stays_pending(team):
     with team.writer() as writer:
         writer.job("large", made_up.noise(30 << 20))
     team.local.set(token=team.deployment.token(team.project, "content"))
     done = team.local.cli("upload")
     assert (done.returncode, "lacks the scope ingest" in done.stderr) == (2, True), done.stderr
-    assert owed(team.local) == ["pack", "segment"]
+    assert pending(team.local) == ["pack", "segment"]
 
 
 @embedded

@@ -5,7 +5,7 @@ import pytest
 from made_up import DAY, Writer, noise, settings, stored_texts
 
 import everycall
-from everycall.evidence import documents, limits
+from everycall.evidence import frames, limits
 from everycall.store.maintenance import upkeep
 
 
@@ -50,7 +50,7 @@ def test_the_budget_in_a_schedule_of_the_first_version_is_taken_over(store):
     with Writer(store) as writer:
         writer.job("a")
     first = msgspec.defstruct("Schedule", ["measured_at", "sealed_bytes", "max_store_size"], array_like=True)
-    (store / "schedule").write_bytes(documents.encode(first(1, 2, 50 << 30), copies=1))
+    (store / "schedule").write_bytes(frames.encode_document(first(1, 2, 50 << 30), copies=1))
     upkeep.upkeep(writer.settings)
     (store / "schedule").unlink()
     assert limits.read(str(store)).max_store_size == 50 << 30

@@ -6,7 +6,7 @@ import pytest
 import zstandard
 from made_up import Writer, rows, texts
 
-from everycall.evidence import columns, documents, frames, sealed, values
+from everycall.evidence import columns, frames, sealed, values
 from everycall.evidence.facts import Function, Run
 from everycall.evidence.tape import Tape
 from everycall.store.reading import files, snapshot
@@ -73,7 +73,7 @@ def test_names_in_files_do_not_lead_out_of_the_store(store):
     writer.spool.abandon()
     made_up.gc(store)
     assert list(store.parent.iterdir()) == [store]
-    (store / "ledger").write_bytes(documents.encode(files.Ledger(removing=["../../other.pack"])))
+    (store / "ledger").write_bytes(frames.encode_document(files.Ledger(removing=["../../other.pack"])))
     assert files.read_ledger(str(store)) is None
 
 

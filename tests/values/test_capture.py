@@ -266,7 +266,9 @@ def test_a_huge_part_is_cut_and_its_neighbours_survive(through, name):
     snapshot = through.capturer.value({"before": 1, "huge": HUGE[name](), "after": {"usage": [1, 2], "text": "hi"}})
     assert snapshot.size < 20 << 20
     shown = values.parse(through.text(through.encoder.encode(snapshot)))
-    assert through.state == values.marker_in(msgspec.json.encode(shown.pop("huge"))) == "truncated"
+    assert through.state == "truncated"
+    huge = msgspec.json.encode(shown.pop("huge"))
+    assert b'{"$unavailable":"truncated"' in huge or b'{"$truncated":' in huge
     assert shown == {"before": 1, "after": {"usage": [1, 2], "text": "hi"}}
 
 

@@ -40,7 +40,7 @@ def test_values_round_trip_with_one_cid_by_every_route(through):
         value = random_value(rng)
         text = through.text(through.encoder.encode(through.capturer.value(value)))
         assert repr(values.parse(text)) == repr(json_form(value))
-        assert values.marker_in(text) is None
+        assert through.state == "available"
         for body in (json.dumps(value), json.dumps(value, ensure_ascii=False, indent=1), "\ufeff" + json.dumps(value)):
             assert through.encoder.encode_json(body.encode()) == ("available", through.cid)
         assert through.encoder.encode_plain(value) == ("available", through.cid)

@@ -2,6 +2,7 @@
 
 import re
 
+import pytest
 import zstandard
 
 TRUNCATED = {"$unavailable": "truncated"}
@@ -181,3 +182,46 @@ def everything_in(store):
         for match in re.finditer(re.escape(zstandard.FRAME_HEADER), data):
             found.append(zstandard.ZstdDecompressor().decompressobj().decompress(data[match.start() :]))
     return b"\n".join(found)
+
+
+@pytest.mark.parametrize("sender", ["signal.raise_signal(signal.SIGALRM)", "send()"])
+def test_an_exception_that_arrives_during_a_capture_reaches_the_program(record, sender):
+    record(f"""
+        import ctypes, signal, threading, time
+
+        import everycall
+
+        class Timeout(Exception): ...
+
+        def handler(number, frame):
+            raise Timeout
+
+        def send():
+            ctypes.pythonapi.PyThreadState_SetAsyncExc(ctypes.c_ulong(threading.get_ident()), ctypes.py_object(Timeout))
+
+        # Capture calls the `__str__` of a library's error, which makes the moment certain.
+        library = dict(globals(), __name__="http.client", pending=[1])
+        exec('''class Refused(Exception):
+            def __str__(self):
+                while pending and pending.pop():
+                    {sender}
+                return "refused"
+        class Broken(Exception):
+            def __str__(self):
+                raise ValueError
+        ''', library)
+
+        @everycall.capture
+        def handle(error): ...
+
+        signal.signal(signal.SIGALRM, handler)
+        handle(library["Broken"]("its own failure is no interruption"))
+        try:
+            handle(library["Refused"]())
+            for _ in range(100):
+                time.sleep(0.001)
+        except Timeout:
+            pass
+        else:
+            raise SystemExit("it was swallowed")
+    """)

@@ -1,7 +1,7 @@
 from stores import Store, context, dictionary, fact, node_id, run_id
 
 from everycall.evidence import facts
-from everycall.evidence.histogram import BUCKET_BITS
+from everycall.evidence.facts import BUCKET_BITS
 from everycall.reports import revisions
 
 

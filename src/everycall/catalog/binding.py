@@ -7,7 +7,7 @@ import duckdb
 from everycall.catalog import RELATIONS, supplied
 from everycall.catalog.declare import session_of
 from everycall.evidence import facts
-from everycall.evidence.histogram import BUCKET_BITS
+from everycall.evidence.facts import BUCKET_BITS
 from everycall.store.reading.columnar import RowType, literal
 
 # Any process may write these, so one key can be stored twice. The earliest counts.

@@ -51,9 +51,9 @@ def main(arguments: argparse.Namespace) -> int:
         ]
         _describe(len(selection.run_ids), selection.untagged_runs, selection.by, complete, copies)
         if os.path.isdir(outbox.path(directory)):
-            complete &= not (owed := len(outbox.listing(directory)))
+            complete &= not (left := len(outbox.listing(directory)))
             print(
-                f"Out of reach: what was uploaded, and {counted(owed, 'file')} still to be. Erase with --from URL too."
+                f"Out of reach: what was uploaded, and {counted(left, 'file')} still to be. Erase with --from URL too."
             )
         if not _confirmed(arguments):
             return 1

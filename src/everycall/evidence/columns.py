@@ -13,7 +13,7 @@ import msgspec
 
 from everycall.evidence.facts import TABLES, Fact, Facts
 from everycall.evidence.frames import MALFORMED
-from everycall.evidence.transpose import columns_of
+from everycall.evidence.native import columns_of
 
 type Table = dict[str, list[Any]]
 type Columns = dict[type[Fact], Table]

@@ -16,6 +16,9 @@ import msgspec
 
 MOST_NAMES_IN_RUN = 64  # Further tenants or subjects are `Alias` facts.
 NO_REVISION = "none"  # of a session that only writes a rating
+# A histogram of durations is a list of `count << BUCKET_BITS | bucket`. Those under 4 ns have a bucket each. Any other,
+# with its highest bit at position `p`, is in bucket `4 * (p - 1)` plus the two bits below that one.
+BUCKET_BITS = 8
 TIME_FIELDS = ("thrown_at", "received_at", "last_seen_at", "started_at")  # The first that a fact has gives its age.
 SESSION_DIGITS = 16
 
@@ -175,7 +178,7 @@ class Context(Fact):
     await_ns: int
     direct_child_ns: int
     await_count: int
-    histogram: list[int]  # see `everycall.evidence.histogram`
+    histogram: list[int]  # see BUCKET_BITS
     recursion_folded: bool
     # Logical threads whose first call was on this path, and how that call ended.
     threads_spawned: int = 0

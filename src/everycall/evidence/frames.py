@@ -9,9 +9,11 @@ from typing import TYPE_CHECKING
 import msgspec
 
 from everycall.errors import EverycallError
+from everycall.evidence import frames
 
 if TYPE_CHECKING:
     from mmap import mmap
+
 
 FORMAT = 1
 
@@ -151,3 +153,14 @@ def _refuse_newer(preamble: bytes) -> None:
                 f"The store holds files of format {found}, but this everycall reads up to format {FORMAT}. "
                 "Upgrade everycall to use it."
             )
+
+
+def encode_document(document: msgspec.Struct, copies: int = 2) -> bytes:
+    """A small file that steers readers and writers. One that cannot be rebuilt holds its document twice."""
+    return frames.assemble([(frames.DOCUMENT, msgspec.msgpack.encode(document))] * copies + [(frames.END, b"")])
+
+
+def decode_document[D: msgspec.Struct](data: bytes, shape: type[D]) -> D | None:
+    """None if every copy is damaged."""
+    reader = frames.Reader(data, tolerant=True)
+    return next(reader.parsed(frames.DOCUMENT, msgspec.msgpack.Decoder(shape).decode), None)

@@ -12,7 +12,7 @@ import msgspec
 
 from everycall.evidence import columns, frames, layout, outbox, sealed, tally
 from everycall.evidence.facts import DICTIONARY, TABLES, Fact, Facts, Issue, Run
-from everycall.evidence.transpose import rows_where
+from everycall.evidence.native import rows_where
 
 _KEYS = {table: attrgetter(*table.KEY) for table in TABLES}
 _NOTHING = memoryview(columns.encode_facts({}))
@@ -25,7 +25,7 @@ class Start(msgspec.Struct, array_like=True):
     generation_at: int  # when the process's current content generation began
     started_at: int
     signals_heeded: int  # how much of the store's signal file the process had acted on
-    uploading: bool = False  # whoever seals it owes the files to the server
+    uploading: bool = False  # whoever seals it queues the files for upload
     # The process may yet refer to anything in its revision's dictionary files that were begun by the first of these
     # times, and in its own that it wrote to since the second.
     dictionary_read_at: int = (1 << 63) - 1

@@ -7,7 +7,7 @@ from collections.abc import Mapping
 import msgspec
 
 from everycall import settings
-from everycall.evidence import documents, layout, locks
+from everycall.evidence import frames, layout, locks
 from everycall.evidence.frames import StoreError
 
 
@@ -39,7 +39,7 @@ def read(directory: str) -> Limits:
         data = layout.read(f"{directory}/{layout.LIMITS}")
     except FileNotFoundError:
         return _from_schedule(directory)
-    if (found := documents.decode(data, Limits)) is None:
+    if (found := frames.decode_document(data, Limits)) is None:
         raise StoreError(
             f"{directory}/{layout.LIMITS} is damaged, so the store is not trimmed. "
             "Give its limits again, with at least `everycall gc --max-store-size SIZE`."
@@ -67,14 +67,14 @@ def update(directory: str, given: Mapping[str, object]) -> Limits:
             raise TimeoutError(errno.ETIMEDOUT, "Another process is changing its limits")
         with lock:
             limits, _ = changed()
-            layout.replace(file, documents.encode(limits))
+            layout.replace(file, frames.encode_document(limits))
             layout.remove(f"{directory}/{layout.SCHEDULE}")  # so that upkeep is due
     return limits
 
 
 def _from_schedule(directory: str) -> Limits:
     try:
-        first = documents.decode(layout.read(f"{directory}/{layout.SCHEDULE}"), _FirstSchedule)
+        first = frames.decode_document(layout.read(f"{directory}/{layout.SCHEDULE}"), _FirstSchedule)
     except FileNotFoundError:
         first = None
     return msgspec.structs.replace(DEFAULTS, max_store_size=first.max_store_size) if first else DEFAULTS

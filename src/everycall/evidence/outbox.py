@@ -1,4 +1,4 @@
-"""The sealed files that are owed to a server. The folder is the ledger: a file leaves it only for a receipt.
+"""The sealed files that await upload. The folder is the ledger: a file leaves it only for a receipt.
 
 Each is a second name of a file in the store, so upkeep may merge, expire or remove the first without touching it.
 """
@@ -12,7 +12,7 @@ from everycall.evidence import layout
 KINDS = ("dictionary", "pack", "dump", "segment")
 
 
-class Owed(NamedTuple):
+class PendingUpload(NamedTuple):
     session: str
     sequence: int
     rank: int
@@ -27,14 +27,14 @@ class Owed(NamedTuple):
         return self.name.split(".")[2]
 
 
-def parse(name: str) -> Owed | None:
+def parse(name: str) -> PendingUpload | None:
     """A name is `session.sequence.kind`, with a dump's id before the kind."""
     parts = name.split(".")
     if parts[-1] not in KINDS or len(parts) != 3 + (parts[-1] == "dump"):
         return None
     if not (name.isascii() and all(part.replace("-", "").isalnum() for part in parts) and parts[1].isdecimal()):
         return None
-    return Owed(parts[0], int(parts[1]), KINDS.index(parts[-1]), name)
+    return PendingUpload(parts[0], int(parts[1]), KINDS.index(parts[-1]), name)
 
 
 def path(directory: str, name: str = "") -> str:
@@ -42,7 +42,7 @@ def path(directory: str, name: str = "") -> str:
 
 
 def add(directory: str, session: str, sequence: int, name: str, data: bytes) -> None:
-    """Owe the file that was just published as `name`. Doing so again changes nothing."""
+    """Queue the file that was just published as `name`. Doing so again changes nothing."""
     kind = layout.kind(name)
     target = path(directory, f"{session}.{sequence}.{name if kind == 'dump' else kind}")
     try:
@@ -55,7 +55,7 @@ def add(directory: str, session: str, sequence: int, name: str, data: bytes) -> 
         os.rename(partial, target)
 
 
-def listing(directory: str) -> list[Owed]:
+def listing(directory: str) -> list[PendingUpload]:
     """In the order of upload."""
     try:
         return sorted(filter(None, map(parse, os.listdir(path(directory)))))
@@ -66,9 +66,9 @@ def listing(directory: str) -> list[Owed]:
 def size(directory: str, *, unshared_only: bool = False) -> int:
     """With `unshared_only`, of the files that no longer have a name elsewhere in the store."""
     total = 0
-    for owed in listing(directory):
+    for pending in listing(directory):
         try:
-            status = os.stat(path(directory, owed.name))
+            status = os.stat(path(directory, pending.name))
         except FileNotFoundError:
             continue
         if status.st_nlink == 1 or not unshared_only:

@@ -1,12 +1,10 @@
-# cython: binding=False
 """A store belongs to one user. Root changes it as that user, so it neither locks them out nor follows their links."""
 
 import os
 import stat
 
-from cython.cimports.everycall.evidence.owner import regain_file_access, set_thread_file_user, thread_file_user
-
 from everycall.evidence import layout
+from everycall.evidence.native import regain_file_access, set_thread_file_user, thread_file_user
 
 # How the store's files begin: evidence, .gitignore, and locks. The signal file holds only signals.
 _BEGINNINGS = (b"ecal", b"*\n", b"")

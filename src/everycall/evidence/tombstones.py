@@ -7,7 +7,7 @@ from collections.abc import Container, Iterator, Mapping
 
 import msgspec
 
-from everycall.evidence import documents, layout
+from everycall.evidence import frames, layout
 from everycall.evidence.columns import Columns
 from everycall.evidence.facts import Fact, Run
 from everycall.evidence.frames import StoreError
@@ -137,7 +137,7 @@ def _read[D: msgspec.Struct](directory: str, kind: str, shape: type[D], strict: 
     for name in layout.names(directory, layout.ERASURES):
         if layout.kind(name) == kind:
             try:
-                document = documents.decode(layout.read(layout.path(directory, name)), shape)
+                document = frames.decode_document(layout.read(layout.path(directory, name)), shape)
             except FileNotFoundError:
                 continue
             if document is not None:

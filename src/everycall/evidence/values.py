@@ -13,7 +13,7 @@ an object whose first key is a tag:
     {"$map": [[key, value], ...]}        a dict with a key that is not text
     {"$opaque": "Client"}                an unopened object; an array adds "shape"
 
-Markers stand where something is missing, and `marker_in` finds them without parsing:
+Markers stand where something is missing:
 
     {"$unavailable": "<state>"}          a whole part; a reference to an enclosing part adds "cycle": levels up
     {"$redacted": "key [redacted]"}      a string with a part removed: it prints as that text, and can be searched
@@ -56,19 +56,6 @@ _skip = msgspec.json.Decoder(msgspec.Raw).decode
 def stored_key(key: str) -> str:
     """The key under which a user's `key` is found in the JSON form."""
     return "$" + key if key.startswith("$") and "$" + key.lstrip("$") in TAGS else key
-
-
-def marker_in(text: bytes) -> str | None:
-    """The state of a marker anywhere in this compact JSON text, or None if all of it is known."""
-    # Inside a string a quote is escaped, so these bytes can only be the start of an object.
-    if b'{"$' not in text:
-        return None
-    _, found, rest = text.partition(b'{"$unavailable":"')
-    if found:
-        return rest[: rest.index(b'"')].decode()
-    if b'{"$truncated":' in text:
-        return "truncated"
-    return "redacted" if b'{"$redacted":' in text else None
 
 
 def children(node: bytes) -> list[bytes]:

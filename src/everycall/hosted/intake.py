@@ -53,8 +53,8 @@ def accept(services: Services, project_id: int, upload: Upload) -> Receipt:
 
 
 def _describe(project_id: int, session: str, chunk: Chunk) -> dict[str, Any]:
-    owed = outbox.parse(chunk.name)
-    if owed is None or owed.session != session or owed.sequence > LARGEST_NUMBER:
+    pending = outbox.parse(chunk.name)
+    if pending is None or pending.session != session or pending.sequence > LARGEST_NUMBER:
         raise Refused(400, f"{chunk.name!a} is not the name of a file of that process.", "Send it with everycall.")
     if sha256(chunk.data).hexdigest() != chunk.sha256:
         raise Refused(400, f"{chunk.name} changed on its way.", "Send it again.")
@@ -65,8 +65,8 @@ def _describe(project_id: int, session: str, chunk: Chunk) -> dict[str, Any]:
         "project_id": project_id,
         "name": chunk.name,
         "session": session,
-        "sequence": owed.sequence,
-        "kind": owed.kind,
+        "sequence": pending.sequence,
+        "kind": pending.kind,
         "sha256": chunk.sha256,
         "size": len(chunk.data),
         "first_at": header.first_at if header else 0,

@@ -125,7 +125,7 @@ class ProjectSnapshot:
     @cached_property
     def _dumps(self) -> dict[str, str]:
         names = self._learn(files.c.kind == "dump")
-        return {owed.dump_id: owed.name for owed in map(outbox.parse, names) if owed}
+        return {pending.dump_id: pending.name for pending in map(outbox.parse, names) if pending}
 
     @property
     def dump_ids(self) -> Iterable[str]:

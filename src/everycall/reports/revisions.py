@@ -2,7 +2,7 @@
 
 from typing import NamedTuple
 
-from everycall.evidence.histogram import BUCKET_BITS
+from everycall.evidence.facts import BUCKET_BITS
 from everycall.reports import NotFound, Reader, Report, Row, runs
 
 LISTED_REVISIONS = 200

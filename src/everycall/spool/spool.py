@@ -1,5 +1,6 @@
 """One process's way into the store: it appends to a journal and seals it. Only the writer's thread uses it."""
 
+import errno
 import os
 import time
 from collections.abc import Iterable
@@ -10,17 +11,15 @@ import msgspec
 
 from everycall.errors import warn
 from everycall.evidence import columns, frames, layout, limits, locks, outbox, owner, sealed, signals, tally, tombstones
-from everycall.evidence.facts import DICTIONARY, NO_REVISION, Fact, Facts, Feedback, Revision, Run
+from everycall.evidence.facts import DICTIONARY, NO_REVISION, Fact, Facts, Feedback, Revision, Run, session_of
 from everycall.evidence.journal import Entry, Journal, OpenFacts, Start
+from everycall.evidence.native import rows_where
 from everycall.evidence.tape import Tape
-from everycall.evidence.transpose import rows_where
 from everycall.spool import docker
-from everycall.spool.denial import Denial
-from everycall.spool.journal_file import JournalFile
-from everycall.spool.known import KnownIds, stored_bytes
 
 if TYPE_CHECKING:
     from everycall.settings import Settings
+
 
 SECOND = 10**9
 JOURNAL_BYTES = 2 << 20
@@ -34,6 +33,136 @@ SMALLEST_SHARE = 4 << 10
 RETRY_AFTER = SECOND
 
 _generation_of = attrgetter("generation")
+# Past this much, a repeat in the store is cheaper than the memory.
+_MOST_KNOWN_BYTES = 2 << 20
+_ID_FIELDS = {table: table.KEY[-1] for table in DICTIONARY}
+
+
+class JournalFile:
+    """The journal that a process is appending to."""
+
+    def __init__(self, directory: str, session: str, sequence: int, start: Start, first: Entry) -> None:
+        self.name = f"{session}.{sequence}.journal"
+        self.sequence = sequence
+        self.start = start
+        self._path = layout.path(directory, self.name)
+        encode = msgspec.msgpack.encode
+        data = frames.assemble([(frames.HEADER, encode(start)), (frames.ENTRY, encode(first))])
+        self.size = self.starting_size = len(data)
+        layout.publish(directory, self.name, data, session, durable=False)
+        try:
+            self._descriptor = os.open(self._path, os.O_WRONLY)
+        except OSError:
+            layout.remove(self._path)
+            raise
+        self._identity = os.fstat(self._descriptor)
+        self.closed = False
+
+    def is_usable(self) -> bool:
+        """False once the file is deleted, or the program has closed our descriptor."""
+        return not self.closed and locks.is_open(self._descriptor, self._identity, linked=True)
+
+    def append(self, entry: Entry) -> None:
+        if not self.is_usable():
+            raise FileNotFoundError(errno.ENOENT, "The journal was deleted or closed", self._path)
+        data = frames.frame(frames.ENTRY, msgspec.msgpack.encode(entry), self.size)
+        try:
+            layout.write_at(self._descriptor, data, self.size)
+        except OSError:
+            os.ftruncate(self._descriptor, self.size)
+            raise
+        self.size += len(data)
+
+    def close(self) -> None:
+        if not self.closed and locks.is_open(self._descriptor, self._identity):
+            os.close(self._descriptor)
+        self.closed = True
+
+
+class KnownIds:
+    """Which dictionary facts of a revision are in the store already, in files that were begun by `read_at`."""
+
+    def __init__(self, directory: str, revision_id: str, *, read_at: int) -> None:
+        self._ids: dict[type[Fact], set[object]] = {table: set() for table in _ID_FIELDS}
+        self._batches: list[bytes] = []
+        self._room = _MOST_KNOWN_BYTES
+        self.bytes_added = 0
+        # Upkeep drops a dictionary that no run and no journal needs. Our journal exists by now, so only an upkeep
+        # that is under way could do so behind our back, and then nothing is taken as known.
+        file = f"{directory}/{layout.UPKEEP_LOCK}"
+        if read_at and os.path.exists(file) and (lock := locks.acquire(file, shared=True)):
+            with lock:
+                for path in _dictionary_files(directory, revision_id):
+                    reader = frames.Reader(layout.read(path), tolerant=True)
+                    if (header := sealed.read_header(reader)) and header.oldest_at <= read_at:
+                        for batch in sealed.read_batches(reader):
+                            self.add(bytes(batch))
+        self.bytes_added = 0
+
+    def has(self, table: type[Fact], identifier: object) -> bool:
+        return bool(self._ids[table]) if table is Revision else identifier in self._ids[table]
+
+    def forget(self) -> None:
+        self._ids = {table: ids if table is Revision else set() for table, ids in self._ids.items()}
+        self.bytes_added = 0
+
+    def add(self, batch: bytes) -> None:
+        self.bytes_added += len(batch)
+        if len(batch) <= self._room:
+            self._room -= len(batch)
+            self._batches.append(batch)
+            for table, fields in columns.decode([batch], _ID_FIELDS, _ID_FIELDS.values(), problems=[]).items():
+                self._ids[table].update(fields[_ID_FIELDS[table]])
+
+    def facts(self) -> Facts:
+        """All that is known, to be written again if the store is deleted under a running program."""
+        return columns.as_facts(columns.decode(self._batches, problems=[]))
+
+
+def _dictionary_size(directory: str, revision_id: str) -> int:
+    try:
+        return sum(os.stat(path).st_size for path in _dictionary_files(directory, revision_id))
+    except FileNotFoundError:  # Upkeep is under way.
+        return 0
+
+
+def _dictionary_files(directory: str, revision_id: str) -> list[str]:
+    names = layout.names(directory, layout.DICTIONARY)
+    return [layout.path(directory, name) for name in names if name.startswith(f"{revision_id}.")]
+
+
+class ErasureFilter:
+    """Keeps the facts of erased runs, and their copies in related runs, from being written."""
+
+    def __init__(self, directory: str, session: str) -> None:
+        self._directory = directory
+        self._session = session
+        self.run_ids: set[str] = set()  # this process's own
+        self._copies: dict[str, tombstones.Copies] = {}
+
+    def refresh(self) -> None:
+        for tombstone in tombstones.pending(self._directory, strict=False):
+            self.run_ids.update(run_id for run_id in tombstone.run_ids if session_of(run_id) == self._session)
+            for run_id, copies in tombstone.copies.items():
+                if session_of(run_id) == self._session:
+                    self._copies.setdefault(run_id, tombstones.Copies()).include(copies)
+
+    def allowed(self, facts: Facts) -> Facts:
+        """The same object if nothing in it is erased."""
+        erased = self.run_ids
+        if rated := {row.run_id for row in facts.get(Feedback, ()) if isinstance(row, Feedback)}:
+            erased = erased | tombstones.erased_among(self._directory, rated)
+        if not erased and not self._copies:
+            return facts
+        kept = {
+            table: [
+                tombstones.without_copies(row, self._copies) if run_id in self._copies else row
+                for row in rows
+                if (run_id := getattr(row, "run_id", None)) not in erased
+            ]
+            for table, rows in facts.items()
+        }
+        return facts if kept == facts else {table: rows for table, rows in kept.items() if rows}
 
 
 class Spool:
@@ -58,7 +187,7 @@ class Spool:
         self._start_generation()
         self._open = OpenFacts()
         self._unwritten_dictionary: Facts = {}
-        self._denial = Denial(self._directory, session_id)
+        self._erased = ErasureFilter(self._directory, session_id)
         self._unsealed: list[str] = []
         self._behind = self._abandoned = self._dump_wanted = self._erasure_wanted = False
         self._signals_read = signals.length(self._directory)
@@ -106,7 +235,7 @@ class Spool:
     def save_dump(self, dump_id: str, pieces: Iterable[Tape]) -> None:
         now = self._now()
         header = sealed.Header([self._session], now, now, now, self._journal.sequence)
-        data = sealed.encode_dump(header, (tombstones.without_runs(piece, self._denial.run_ids) for piece in pieces))
+        data = sealed.encode_dump(header, (tombstones.without_runs(piece, self._erased.run_ids) for piece in pieces))
         with owner.Acting(self._directory):
             layout.publish(self._directory, f"{dump_id}.dump", data, self._session)
             tally.add(self._directory, len(data))
@@ -170,7 +299,7 @@ class Spool:
             raise frames.StoreError(f"Another process is recording as {self._session}. Start this one again.")
         try:
             # That the store has a dictionary does not mean that the server does. And one that is relied on must stay.
-            size = 0 if self._uploading else stored_bytes(self._directory, self._revision)
+            size = 0 if self._uploading else _dictionary_size(self._directory, self._revision)
             read_at = self._now() if 0 < size <= self.limits.max_store_size // 16 else 0
             self._dictionary_read_at = max(self._dictionary_read_at, read_at)
             self._journal = self._begin_journal(sequence)
@@ -200,7 +329,7 @@ class Spool:
         name, known = self._journal.name, self._known
         if os.path.exists(layout.path(self._directory, f"{layout.stem(name)}.segment")):
             # Upkeep took the process for dead and settled its open runs, which must not be counted again.
-            self._denial.run_ids.update(run.run_id for run in self._open.facts().get(Run, ()) if isinstance(run, Run))
+            self._erased.run_ids.update(run.run_id for run in self._open.facts().get(Run, ()) if isinstance(run, Run))
             self._open = OpenFacts()
         if name not in self._unsealed:
             self._unsealed.append(name)
@@ -219,7 +348,7 @@ class Spool:
         """Apply a flush to what is held in memory, and return its entry. Whatever can fail to encode comes first."""
         dictionary = {table: rows for table, rows in settled.items() if rows and table in DICTIONARY}
         offered = {table: rows for table, rows in settled.items() if rows and table not in DICTIONARY}, open
-        settled, open = map(self._denial.allowed, offered)
+        settled, open = map(self._erased.allowed, offered)
         entry = self._entry(settled, open)
         self._note_dictionary(dictionary)
         self._open.update(open)
@@ -250,8 +379,8 @@ class Spool:
                 self._reattach()
         self._read_signals()
         if self._erasure_wanted:
-            self._denial.refresh()
-            self._open = OpenFacts(self._denial.allowed(self._open.facts()))
+            self._erased.refresh()
+            self._open = OpenFacts(self._erased.allowed(self._open.facts()))
         if self._generation_is_over(now):
             self._start_generation()
         if self._journal_is_over(now, at_once):

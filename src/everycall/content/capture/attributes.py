@@ -4,6 +4,7 @@
 from __future__ import annotations
 
 from _functools import partial  # type: ignore[import-not-found]
+from itertools import islice
 from types import FunctionType, MemberDescriptorType, MethodType
 
 import cython
@@ -17,6 +18,7 @@ if TYPE_CHECKING:
 MISSING = object()
 MAX_WRAPPERS = 32
 MAX_PASSED_OVER = cython.declare(cython.Py_ssize_t, 4096)
+JSON_ESCAPES = {code: f"\\u{code:04x}" for code in (*range(32), ord('"'), ord("\\"))}
 
 bases = type.__dict__["__mro__"].__get__
 namespace = type.__dict__["__dict__"].__get__
@@ -134,3 +136,21 @@ def code_of(target: Any, method: str = "") -> Any:
         else:
             target = attribute(target, method.lower() if issubclass(type(target), type) else "__call__")
     return code
+
+
+def model_fields(obj: Any, slots: Any, most: Any) -> Any:
+    fields = public_fields(obj, slots, most)
+    if "root" in fields and inherited(type(obj), "__pydantic_root_model__") is True:
+        return fields["root"]
+    if type(extra := stored(obj, "__pydantic_extra__")) is dict:
+        fields.update({name: value for name, value in islice(extra.items(), most) if type(name) is str})
+    return fields
+
+
+def is_scalar(value: object) -> Any:
+    kind = type(value)
+    return value is None or kind is str or kind is int or kind is float or kind is bool
+
+
+def quoted_name(cls: object) -> Any:
+    return f'"{class_name(cls)[:200].translate(JSON_ESCAPES)}"'

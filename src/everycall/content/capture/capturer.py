@@ -3,6 +3,8 @@
 
 from __future__ import annotations
 
+from _weakref import ref
+
 import cython
 from cython.cimports.cpython.bytearray import PyByteArray_AS_STRING, PyByteArray_Check, PyByteArray_GET_SIZE
 from cython.cimports.cpython.bytes import PyBytes_AS_STRING, PyBytes_Check, PyBytes_GET_SIZE
@@ -14,8 +16,7 @@ from cython.cimports.cpython.object import PyObject, PyObject_TypeCheck, PyTypeO
 from cython.cimports.cpython.sequence import PySequence_Fast_GET_ITEM, PySequence_Fast_GET_SIZE
 from cython.cimports.cpython.tuple import PyTuple_Check
 from cython.cimports.cpython.unicode import PyUnicode_AsUTF8String, PyUnicode_Check, PyUnicode_READ_CHAR
-from cython.cimports.everycall.content.capture.classes import Opener, Tagged
-from cython.cimports.everycall.content.snapshot import (
+from cython.cimports.everycall.content.captured import (
     BINARY,
     CUT,
     FLOAT,
@@ -23,12 +24,24 @@ from cython.cimports.everycall.content.snapshot import (
     STRUCTURE,
     TAGGED,
     TEXT_UTF8,
+    CapturedValue,
     PyUnicode_GET_LENGTH,
     PyUnicode_KIND,
-    Snapshot,
+    Tagged,
 )
 
-from everycall.content.capture.errors import describe
+from everycall.content.capture.attributes import (
+    MISSING,
+    instance_dict,
+    module_name,
+    owner,
+    public_fields,
+    quoted_name,
+    slot_names,
+)
+from everycall.content.capture.classes import REDACTED, reader_for
+from everycall.content.capture.errors import Message, args_of, cause_of, context_of, members_of, suppresses_context
+from everycall.content.redact.names import names_secret
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -36,6 +49,8 @@ if TYPE_CHECKING:
     from typing import Any
 
     from everycall.settings import Settings
+
+    Interrupts = Callable[[BaseException], bool]
 
 MAX_PARTS = cython.declare(cython.Py_ssize_t, 250_000)
 # What is kept of a string that does not fit, and what is set aside for each later sibling of a part that does not.
@@ -45,6 +60,7 @@ SIBLING_RESERVE = cython.declare(cython.Py_ssize_t, 2048)
 OBJECT_PARTS = cython.declare(cython.Py_ssize_t, 8)
 ERROR_PARTS = cython.declare(cython.Py_ssize_t, 40)
 MAX_DECIMAL_BITS = 13_000
+MAX_PLANS = 2048
 
 NOT_CAPTURED = Tagged('{"$unavailable":"not_captured"}', False)
 # A retry loop inside `except` chains every error to all before it, and each of them may be kept.
@@ -58,38 +74,126 @@ MAP_KEY = cython.declare(Tagged, Tagged('"$map"', False))
 EXCEPTION = cython.declare(cython.pointer[PyTypeObject], cython.cast(cython.pointer[PyTypeObject], BaseException))
 
 
+def _never(subject: object) -> bool:
+    return False
+
+
+@cython.final
+@cython.cclass
+class _Opener:
+    """Remembers, for each class, a reader and the argument that it needs."""
+
+    is_project_module: Any
+    is_interruption: Any
+    plans: dict[int, Any]
+
+    def __init__(self, is_project_module: Callable[[str], bool], is_interruption: Interrupts) -> None:
+        self.is_project_module = is_project_module
+        self.is_interruption = is_interruption
+        self.plans = {}
+
+    @cython.cfunc
+    def open(self, obj: object, most: cython.Py_ssize_t) -> Any:
+        """A stand-in with at least the first `most` items, or `obj` itself to be read as its builtin base."""
+        plan = self.plan(type(obj))
+        if plan[1] is None:
+            return plan[3]
+        opened = plan[1](obj, plan[2], most)
+        return plan[3] if opened is MISSING else opened
+
+    @cython.cfunc
+    def opaque(self, obj: object) -> Tagged:
+        return self.plan(type(obj))[3]
+
+    @cython.cfunc
+    def plan(self, cls: Any) -> Any:
+        # Keyed by address, because hashing a class runs its metaclass, and held weakly, because classes can be local.
+        address = cython.cast(cython.size_t, cython.cast(cython.p_void, cls))
+        plan = self.plans.get(address)
+        if plan is None or plan[0]() is not cls:
+            if len(self.plans) >= MAX_PLANS:
+                self.plans.clear()
+            is_error = issubclass(cls, BaseException)
+            reader, argument = (None, slot_names(cls)) if is_error else reader_for(cls, self.in_project)
+            plan = self.plans[address] = (ref(cls), reader, argument, Tagged(f'{{"$opaque":{quoted_name(cls)}}}'))
+        return plan
+
+    @cython.cfunc
+    def describe(self, error: Any) -> Any:
+        """An exception as `{type, message, attributes, cause}`. Compiled, it needs no frame at the recursion limit."""
+        cls, args = type(error), args_of(error)
+        is_plain = len(args) == 1 and type(args[0]) is str and owner(cls, "__str__") is BaseException
+        fields = public_fields(error, self.plan(cls)[2])
+        # `obj` is whatever an AttributeError was raised on, and the others repeat a whole document or the members.
+        attributes = {
+            name: value
+            for name, value in fields.items()
+            if value is not None and name not in ("obj", "object", "doc", "exceptions", "print_file_and_line")
+        }
+        # A database's parameters are named only in its statement.
+        statement, is_positional = attributes.get("statement"), type(attributes.get("params", {})) is not dict
+        if is_positional and type(statement) is str and names_secret(statement.encode(errors="replace")):
+            attributes["params"] = REDACTED
+        cause = cause_of(error)
+        if cause is None and not suppresses_context(error):
+            cause = context_of(error)
+        described = {
+            "type": Tagged(quoted_name(cls), False),
+            "message": args[0] if is_plain else Message(self.in_project, self.is_interruption).of(error),
+            "attributes": attributes,
+            "cause": cause,
+        }
+        if issubclass(cls, BaseExceptionGroup):
+            described["exceptions"] = members_of(error)
+        if type(notes := dict.get(instance_dict(error), "__notes__")) is list:
+            described["notes"] = notes
+        return described
+
+    def in_project(self, cls: object) -> Any:
+        module = module_name(cls)
+        return module != "builtins" and self.is_project_module(module)
+
+
 @cython.final
 @cython.cclass
 class Capturer:
-    """Makes snapshots. Its methods never raise, and may be called from any thread, also while one is under way."""
+    """Captures values. Its methods may be called from any thread, also while one is under way.
+
+    They raise only what `is_interruption` accepts: an exception from a signal handler or from another thread.
+    """
 
     enabled: cython.bint
     max_size: cython.Py_ssize_t
-    opener: Opener
+    opener: _Opener
 
-    def __init__(self, settings: Settings, is_project_module: Callable[[str], bool]) -> None:
+    def __init__(
+        self,
+        settings: Settings,
+        is_project_module: Callable[[str], bool] = _never,
+        is_interruption: Interrupts = _never,
+    ) -> None:
         self.enabled = settings.capture_values
         self.max_size = settings.max_value_size
-        self.opener = Opener(is_project_module)
+        self.opener = _Opener(is_project_module, is_interruption)
 
-    def value(self, obj: object) -> Snapshot:
+    def value(self, obj: object) -> CapturedValue:
         return self.take(None, obj)
 
-    def error(self, exception: object) -> Snapshot:
+    def error(self, exception: object) -> CapturedValue:
         return self.take(None, exception)
 
-    def arguments(self, names: object, values: object) -> Snapshot:
+    def arguments(self, names: object, values: object) -> CapturedValue:
         """An object keyed by parameter name, from a tuple of names and a list of as many values."""
         return self.take(names, values)
 
     @cython.cfunc
-    def take(self, names: object, obj: object) -> Snapshot:
-        snapshot: Snapshot = Snapshot.__new__(Snapshot)
+    def take(self, names: object, obj: object) -> CapturedValue:
+        captured: CapturedValue = CapturedValue.__new__(CapturedValue)
         if not self.enabled:
-            snapshot.absent = "not_captured"
-            return snapshot
+            captured.absent = "not_captured"
+            return captured
         walk: _Walk = _Walk.__new__(_Walk)
-        walk.out = snapshot
+        walk.out = captured
         walk.opener = self.opener
         walk.part_size = max(1, self.max_size // MAX_PARTS)
         try:
@@ -98,11 +202,13 @@ class Capturer:
                 # Only now is it worth holding room back for the fields that follow a large one.
                 walk.shares_room = True
                 walk.run(names, obj, self.max_size)
-            if snapshot.capacity > 2 * snapshot.used + 4096:
-                snapshot.resize(snapshot.used)
-        except Exception:
-            snapshot.absent = "unsupported"
-        return snapshot
+            if captured.capacity > 2 * captured.used + 4096:
+                captured.resize(captured.used)
+        except Exception as error:
+            if self.opener.is_interruption(error):
+                raise
+            captured.absent = "unsupported"
+        return captured
 
 
 @cython.final
@@ -112,8 +218,8 @@ class Capturer:
 class _Walk:
     """One copy. Each part spends from `left`, but leaves its `floor` for the parts after it."""
 
-    out: Snapshot
-    opener: Opener
+    out: CapturedValue
+    opener: _Opener
     left: cython.Py_ssize_t
     part_size: cython.Py_ssize_t
     ran_out: cython.bint
@@ -170,11 +276,10 @@ class _Walk:
             return self.cut(TRUNCATED)
         self.left -= cost
         try:
-            if is_error:
-                opened = describe(obj, self.opener.plan(type(obj))[2], self.opener.in_project)
-            else:
-                opened = self.opener.open(obj, self.most_items(floor))
-        except Exception:
+            opened = self.opener.describe(obj) if is_error else self.opener.open(obj, self.most_items(floor))
+        except Exception as error:
+            if self.opener.is_interruption(error):
+                raise
             return self.tagged(UNSUPPORTED)
         cls = type(opened)
         if opened is obj or cls is dict or cls is list:

@@ -1,12 +1,8 @@
-# cython: boundscheck=False
 """Decide for each class whether it is data, and turn its instances into builtins, one level at a time."""
 
 from __future__ import annotations
 
-from _weakref import ref
 from itertools import islice
-
-import cython
 
 from everycall.content.capture import libraries
 from everycall.content.capture.attributes import (
@@ -14,105 +10,56 @@ from everycall.content.capture.attributes import (
     bases,
     class_name,
     inherited,
-    module_name,
+    is_scalar,
+    model_fields,
     owner,
     package,
     public_fields,
+    quoted_name,
     slot_names,
     stored,
 )
+from everycall.content.captured import Tagged
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
     from collections.abc import Callable
     from typing import Any
 
-MAX_PLANS = 2048
 MAX_SORTED_SET = 1024
-JSON_ESCAPES = {code: f"\\u{code:04x}" for code in (*range(32), ord('"'), ord("\\"))}
-
-
-@cython.cclass
-class Tagged:
-    """JSON text that the recorder made itself."""
-
-    def __init__(self, text: str, is_content: cython.bint = True) -> None:
-        self.text = text.encode()
-        self.is_content = is_content
 
 
 REDACTED = Tagged('{"$unavailable":"redacted"}', False)
 
 
-def quoted_name(cls: object) -> Any:
-    return f'"{class_name(cls)[:200].translate(JSON_ESCAPES)}"'
-
-
-@cython.cclass
-class Opener:
-    """Remembers, for each class, a reader and the argument that it needs."""
-
-    def __init__(self, is_project_module: Callable[[str], bool]) -> None:
-        self.is_project_module = is_project_module
-        self.plans = {}
-
-    def open(self, obj: object, most: cython.Py_ssize_t) -> Any:
-        """A stand-in with at least the first `most` items, or `obj` itself to be read as its builtin base."""
-        plan = self.plan(type(obj))
-        if plan[1] is None:
-            return plan[3]
-        opened = plan[1](obj, plan[2], most)
-        return plan[3] if opened is MISSING else opened
-
-    def opaque(self, obj: object) -> Tagged:
-        return self.plan(type(obj))[3]
-
-    def plan(self, cls: Any) -> Any:
-        # Keyed by address, because hashing a class runs its metaclass, and held weakly, because classes can be local.
-        address = cython.cast(cython.size_t, cython.cast(cython.p_void, cls))
-        plan = self.plans.get(address)
-        if plan is None or plan[0]() is not cls:
-            if len(self.plans) >= MAX_PLANS:
-                self.plans.clear()
-            reader, argument = self.choose(cls)
-            plan = self.plans[address] = (ref(cls), reader, argument, Tagged(f'{{"$opaque":{quoted_name(cls)}}}'))
-        return plan
-
-    def in_project(self, cls: object) -> Any:
-        module = module_name(cls)
-        return module != "builtins" and self.is_project_module(module)
-
-    def choose(self, cls: Any) -> Any:
-        if issubclass(cls, BaseException):
-            return None, slot_names(cls)
-        is_model = False
-        for base in bases(cls):
-            key = (package(base), class_name(base))
-            if key in libraries.SECRETS:
-                return _secret, None
-            if key in libraries.FIELDS and not self.in_project(base):
-                return (_chosen_fields if libraries.FIELDS[key] else None), libraries.FIELDS[key]
-            if key in libraries.ARRAYS:
-                return (_array if base is cls or key[0] == "numpy" else None), base
-            is_model = is_model or key in libraries.MODELS
-        if owner(cls, "_member_map_") is not None:
-            return _enum, None
-        for base in bases(cls):
-            reader = READERS.get((package(base), class_name(base)))
-            if reader is not None and not self.in_project(base):
-                if base is tuple and type(names := inherited(cls, "_fields")) is tuple:
-                    return _named_tuple, names
-                return reader, base
-        if is_model:
-            return _model, slot_names(cls)
-        # Iterators and classes are machinery even when the project defines them.
-        if not self.in_project(cls) or any(
-            owner(cls, name) is not None for name in ("__next__", "__anext__", "__mro__")
-        ):
-            return None, None
-        if owner(cls, "__dataclass_fields__") is not None or owner(cls, "__attrs_attrs__") is not None:
-            return public_fields, slot_names(cls)
-        return _scalar_fields, slot_names(cls)
+def reader_for(cls: Any, in_project: Callable[[Any], Any]) -> Any:
+    """A reader, or None for a class that stays closed, and the argument that it needs."""
+    is_model = False
+    for base in bases(cls):
+        key = (package(base), class_name(base))
+        if key in libraries.SECRETS:
+            return _secret, None
+        if key in libraries.FIELDS and not in_project(base):
+            return (_chosen_fields if libraries.FIELDS[key] else None), libraries.FIELDS[key]
+        if key in libraries.ARRAYS:
+            return (_array if base is cls or key[0] == "numpy" else None), base
+        is_model = is_model or key in libraries.MODELS
+    if owner(cls, "_member_map_") is not None:
+        return _enum, None
+    for base in bases(cls):
+        reader = READERS.get((package(base), class_name(base)))
+        if reader is not None and not in_project(base):
+            if base is tuple and type(names := inherited(cls, "_fields")) is tuple:
+                return _named_tuple, names
+            return reader, base
+    if is_model:
+        return model_fields, slot_names(cls)
+    # Iterators and classes are machinery even when the project defines them.
+    if not in_project(cls) or any(owner(cls, name) is not None for name in ("__next__", "__anext__", "__mro__")):
+        return None, None
+    if owner(cls, "__dataclass_fields__") is not None or owner(cls, "__attrs_attrs__") is not None:
+        return public_fields, slot_names(cls)
+    return _scalar_fields, slot_names(cls)
 
 
 # Each reader takes the object, the argument from its plan, and how many items there is room for.
@@ -167,22 +114,8 @@ def _enum(obj: Any, base: Any, most: Any) -> Any:
     return value if type(value) is int else MISSING
 
 
-def _model(obj: Any, slots: Any, most: Any) -> Any:
-    fields = public_fields(obj, slots, most)
-    if "root" in fields and inherited(type(obj), "__pydantic_root_model__") is True:
-        return fields["root"]
-    if type(extra := stored(obj, "__pydantic_extra__")) is dict:
-        fields.update({name: value for name, value in islice(extra.items(), most) if type(name) is str})
-    return fields
-
-
 def _chosen_fields(obj: Any, names: Any, most: Any) -> Any:
     return {name.lstrip("_"): value for name in names if (value := stored(obj, name)) is not MISSING} or MISSING
-
-
-def is_scalar(value: object) -> Any:
-    kind = type(value)
-    return value is None or kind is str or kind is int or kind is float or kind is bool
 
 
 def _scalar_fields(obj: Any, slots: Any, most: Any) -> Any:

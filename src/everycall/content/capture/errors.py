@@ -1,5 +1,4 @@
-# cython: boundscheck=False
-"""Describe an exception as `{type, message, attributes, cause}` without running the program's code."""
+"""Make an exception's message without running the program's code."""
 
 from __future__ import annotations
 
@@ -10,15 +9,14 @@ from everycall.content.capture.attributes import (
     bases,
     class_name,
     instance_dict,
+    is_scalar,
     namespace,
     owner,
     package,
-    public_fields,
     slot_names,
     stored,
 )
-from everycall.content.capture.classes import REDACTED, Tagged, is_scalar, quoted_name
-from everycall.content.redact.names import is_secret_name, names_secret
+from everycall.content.redact.names import is_secret_name
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -31,39 +29,10 @@ MAX_CHECKED_DEPTH = 8
 MAX_FORMATTED_TEXT = 1 << 20
 MAX_VALIDATION_ERRORS = 100
 
-_args, _cause, _context, _suppressed = (
+args_of, cause_of, context_of, suppresses_context = (
     BaseException.__dict__[name].__get__ for name in ("args", "__cause__", "__context__", "__suppress_context__")
 )
-_members = BaseExceptionGroup.__dict__["exceptions"].__get__
-
-
-def describe(error: Any, slots: Any, in_project: Callable[[Any], Any]) -> Any:
-    cls = type(error)
-    fields = public_fields(error, slots)
-    # `obj` is whatever an AttributeError was raised on, and the others repeat a whole document or the members.
-    attributes = {
-        name: value
-        for name, value in fields.items()
-        if value is not None and name not in ("obj", "object", "doc", "exceptions", "print_file_and_line")
-    }
-    # A database's parameters are named only in its statement.
-    statement, is_positional = attributes.get("statement"), type(attributes.get("params", {})) is not dict
-    if is_positional and type(statement) is str and names_secret(statement.encode(errors="replace")):
-        attributes["params"] = REDACTED
-    cause = _cause(error)
-    if cause is None and not _suppressed(error):
-        cause = _context(error)
-    described = {
-        "type": Tagged(quoted_name(cls), False),
-        "message": _Message(in_project).of(error),
-        "attributes": attributes,
-        "cause": cause,
-    }
-    if issubclass(cls, BaseExceptionGroup):
-        described["exceptions"] = _members(error)
-    if type(notes := dict.get(instance_dict(error), "__notes__")) is list:
-        described["notes"] = notes
-    return described
+members_of = BaseExceptionGroup.__dict__["exceptions"].__get__
 
 
 class _Unopened:
@@ -76,11 +45,12 @@ class _Unopened:
         return self.text
 
 
-class _Message:
+class Message:
     """`str(error)` where that reaches only builtin and library code, else the same from harmless stand-ins."""
 
-    def __init__(self, in_project: Callable[[Any], Any]) -> None:
+    def __init__(self, in_project: Callable[[Any], Any], is_interruption: Callable[[Any], Any]) -> None:
         self.in_project = in_project
+        self.is_interruption = is_interruption
         self.parts_left = MAX_CHECKED_PARTS
         self.text_left = MAX_FORMATTED_TEXT
         self.replaced = False
@@ -88,9 +58,7 @@ class _Message:
     def of(self, error: Any, depth: Any = 0) -> Any:
         cls = type(error)
         printer = owner(cls, "__str__")
-        args = _args(error)
-        if printer is BaseException and len(args) == 1 and type(args[0]) is str:
-            return args[0]
+        args = args_of(error)
         try:
             if (package(printer), class_name(printer)) == ("pydantic_core", "ValidationError"):
                 return self.of_validation(error, printer, depth)
@@ -101,7 +69,9 @@ class _Message:
             shown = self.harmless(args)
             if not self.replaced and self.prints_harmlessly(error, printer):
                 return str.__str__(namespace(printer)["__str__"](error))
-        except Exception:
+        except Exception as failure:
+            if self.is_interruption(failure):
+                raise
             shown = self.harmless(args)
         if len(args) != 1:
             return repr(shown) if args else ""
@@ -141,7 +111,7 @@ class _Message:
         elif cls is list or cls is tuple or cls is set or cls is frozenset:
             inside = list(value) if len(value) <= self.parts_left else None
         else:
-            inside = list(_args(value)) if issubclass(cls, BaseException) else []
+            inside = list(args_of(value)) if issubclass(cls, BaseException) else []
         return inside is None or any(self.reaches_project(item, depth + 1) for item in inside)
 
     def harmless(self, value: Any, depth: Any = 0) -> Any:
@@ -164,7 +134,7 @@ class _Message:
                 items = list(value.items())
                 return {self.harmless(key, depth + 1): self.harmless(item, depth + 1) for key, item in items}
             if issubclass(cls, BaseException) and owner(cls, "__repr__") is BaseException:
-                inside = ", ".join([repr(self.harmless(item, depth + 1)) for item in _args(value)[:16]])
+                inside = ", ".join([repr(self.harmless(item, depth + 1)) for item in args_of(value)[:16]])
                 self.replaced = self.replaced or self.in_project(owner(cls, "__str__"))
                 return _Unopened(f"{class_name(cls)}({inside})")
             if package(cls) in ("decimal", "uuid", "pathlib") or (
@@ -184,7 +154,7 @@ class _Message:
             return lines[0]
         # Even listing the problems formats the exceptions that validators raised.
         raised = [held for held in get_referents(error) if issubclass(type(held), BaseException)]
-        raised = [held for held in raised if held is not _cause(error) and held is not _context(error)]
+        raised = [held for held in raised if held is not cause_of(error) and held is not context_of(error)]
         self.harmless(raised)
         if self.replaced:
             return "\n  ".join([*lines, *[self.of(held, depth + 1) for held in raised if depth < MAX_CHECKED_DEPTH]])

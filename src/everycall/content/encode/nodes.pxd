@@ -1,5 +1,7 @@
 from libc.stdint cimport uint64_t
-from everycall.content.snapshot cimport Buffer
+
+from everycall.content.captured cimport Buffer
+from everycall.content.redact.scan cimport Redactor
 
 cdef enum:
     CHUNK_LEVELS = 4
@@ -21,3 +23,14 @@ cdef class Nodes(Buffer):
     cdef void begin_chunks(self, Chunks *chunks) noexcept
     cdef int end_item(self, Chunks *chunks, uint64_t item_hash, Py_ssize_t weight) except -1
     cdef int forget(self) except -1
+
+cdef class Scalars:
+    cdef Nodes out
+    cdef Redactor redactor
+    cdef bint text(self, const unsigned char *text, Py_ssize_t length, long long full_length, bint surrogates) except -1
+    cdef bint binary(self, const unsigned char *data, Py_ssize_t length, long long full_length) except -1
+    cdef int number(self, double value) except -1
+    cdef int quoted(self, const unsigned char *text, Py_ssize_t length) except -1
+    cdef int escaped(self, const unsigned char *text, Py_ssize_t length) except -1
+    cdef int piece(self, const unsigned char *text, Py_ssize_t length) except -1
+    cdef int tagged(self, bytes opening, bytes text) except -1

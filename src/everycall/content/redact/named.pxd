@@ -1,5 +1,4 @@
-from everycall.content.redact.fields cimport Fields
-from everycall.content.snapshot cimport Buffer
+from everycall.content.captured cimport Buffer
 
 # Kinds of byte.
 cdef enum:
@@ -17,7 +16,7 @@ cdef enum:
 
 cdef int KINDS[256]
 
-# The styles of literals.py.
+# The styles of heuristics.py.
 cdef enum:
     EQUALS, ASSIGNED, COLON, QUERY, ELEMENT, LITERAL, OPTION, SPACED, ARGUMENT
 
@@ -47,3 +46,25 @@ cdef class NamedValues:
     cdef unsigned char at(self, Py_ssize_t index) noexcept
     cdef bint has(self, Py_ssize_t index, bytes expected) noexcept
     cdef bint opens_pair(self, Py_ssize_t name) noexcept
+
+# The levels of names.py, and flags above them.
+cdef enum:
+    HARMLESS = 0
+    PERSONAL = 1
+    KEY_LIKE = 2
+    TOKEN = 3
+    SECRET_TEXT = 4
+    SECRET = 5
+    LISTED = 7
+    LEVEL = 7
+    INERT = 8
+
+cdef class Fields:
+    cdef dict known
+    cdef frozenset redacted
+    cdef frozenset inert
+    cdef bint hides_personal
+    cdef unsigned int trigrams[1024]
+    cdef int expect(self, bytes stem) except -1
+    cdef int classify(self, const unsigned char *name, Py_ssize_t length) except -1
+    cdef int learn(self, bytes name) except -1

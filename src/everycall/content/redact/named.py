@@ -1,8 +1,10 @@
 # cython: boundscheck=False, wraparound=False
 """Find and remove the value that follows a sensitive name in text: JSON, code, headers, settings or a query."""
 
+from __future__ import annotations
+
 import cython
-from cython.cimports.everycall.content.redact.fields import KEY_LIKE, LEVEL, LISTED, SECRET_TEXT, TOKEN, Fields
+from cython.cimports.everycall.content.captured import Buffer
 from cython.cimports.everycall.content.redact.named import (
     AFTER_NAME,
     ARGUMENT,
@@ -13,26 +15,39 @@ from cython.cimports.everycall.content.redact.named import (
     DIGIT,
     ELEMENT,
     EQUALS,
+    HARMLESS,
     HEX,
+    INERT,
     JOINER,
+    KEY_LIKE,
     KINDS,
     LETTER,
+    LEVEL,
     LINE_END,
+    LISTED,
     LITERAL,
     OPTION,
+    PERSONAL,
     QUERY,
     QUOTE,
+    SECRET,
+    SECRET_TEXT,
     SLASH,
     SPACED,
+    TOKEN,
     WORD,
 )
-from cython.cimports.everycall.content.snapshot import Buffer
 from cython.cimports.libc.string import memcmp
 
-from everycall.content.redact import literals
-from everycall.content.redact.entropy import is_jumbled
-from everycall.content.redact.names import PARAMETERS
-from everycall.content.redact.unquoted import Unquoted, lead_length
+from everycall.content.redact import heuristics
+from everycall.content.redact.heuristics import Unquoted, is_jumbled, lead_length
+from everycall.content.redact.names import PARAMETERS, STEMS, normalize, sensitivity
+from everycall.content.redact.shapes import personal_patterns
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from everycall.settings import Settings
+
 
 for _kind, _members in (
     (LETTER, bytes([*range(65, 91), *range(97, 123)])),
@@ -176,7 +191,7 @@ class NamedValues:
                 if style in (LITERAL, COLON) or found < 0:
                     return end
                 quote, closing = quote + 2, quote + 3 + found
-            elif is_bare_name and literals.closes_string(
+            elif is_bare_name and heuristics.closes_string(
                 before, self.text[opening : quote + 1], line[quote + 1 - at :]
             ):
                 return end
@@ -186,9 +201,9 @@ class NamedValues:
             if style == ARGUMENT and not is_bare_name and self.at(closing + quote - opening + 1) == ord(","):
                 return end
             text: bytes = self.text[quote + 1 : min(closing, quote + CONTEXT)]
-            is_secret = literals.is_secret_string(level, style, label, before, text)
+            is_secret = heuristics.is_secret_string(level, style, label, before, text)
             return self.hide(quote + 1, closing) if is_secret else end
-        if style == COLON and line.rstrip(b"+-012345678 ") in (b"|", b">", b"") and literals.starts_line(before):
+        if style == COLON and line.rstrip(b"+-012345678 ") in (b"|", b">", b"") and heuristics.starts_line(before):
             return self.block(name, at, level)
         may_be_data: cython.bint = self.at(at) in b"[{(" and style != QUERY and style < OPTION
         if may_be_data and (last := self.data_end(at, level, label)) > at:
@@ -224,7 +239,7 @@ class NamedValues:
             if at - start + is_item <= indent:
                 break
             item: bytes = self.text[at + 2 * is_item : min(end, at + CONTEXT)]
-            if (not is_text or level < SECRET_TEXT) and not literals.is_lone_secret(level, item):
+            if (not is_text or level < SECRET_TEXT) and not heuristics.is_lone_secret(level, item):
                 break
             first, last = first or at, end
         return self.hide(first, last)
@@ -281,7 +296,7 @@ class NamedValues:
         at: cython.Py_ssize_t = start
         depth: cython.Py_ssize_t = 0
         has_text: cython.bint = False
-        if literals.starts_schema(self.text[start : min(self.length, start + 64)]):
+        if heuristics.starts_schema(self.text[start : min(self.length, start + 64)]):
             return start
         while at < self.length:
             quote: cython.Py_ssize_t = self.skip(at, SLASH)
@@ -289,14 +304,14 @@ class NamedValues:
                 end: cython.Py_ssize_t = self.quoted_end(quote, quote - at)
                 at = end + quote - at + 1
                 if not has_text and self.at(at) != ord(":"):
-                    has_text = literals.is_secret_string(level, LITERAL, name, b"", self.text[quote + 1 : end])
+                    has_text = heuristics.is_secret_string(level, LITERAL, name, b"", self.text[quote + 1 : end])
             elif quote > at:
                 at = quote + 1
             elif KINDS[self.text[at]] & WORD:
                 end = self.skip(at, WORD)
                 word: bytes = self.text[at:end]
-                is_secret: cython.bint = literals.is_lone_secret(level, word) and self.at(end) not in b"(["
-                if depth < MAX_DATA_DEPTH and not (is_secret or word in literals.CONSTANTS or word.isdigit()):
+                is_secret: cython.bint = heuristics.is_lone_secret(level, word) and self.at(end) not in b"(["
+                if depth < MAX_DATA_DEPTH and not (is_secret or word in heuristics.CONSTANTS or word.isdigit()):
                     return start
                 at, has_text = end, has_text or is_secret
             else:
@@ -348,3 +363,76 @@ class NamedValues:
         if index < 0 or index + len(expected) > self.length:
             return False
         return memcmp(self.text + index, cython.cast(cython.p_char, expected), len(expected)) == 0
+
+
+MAX_KNOWN = 4096
+MAX_NAME = cython.declare(cython.Py_ssize_t, 96)
+RARITY = cython.declare(cython.uint[32])
+for _rank, _letter in enumerate("etaoinsrlhdcumpfgywbvkxjqz"):
+    RARITY[ord(_letter) & 31] = _rank
+
+
+@cython.cclass
+class Fields:
+    """What the settings and the built-in rules say about each field name, remembered for the names seen lately."""
+
+    def __init__(self, settings: Settings) -> None:
+        self.known = {}
+        self.redacted = frozenset(map(normalize, settings.redact_fields))
+        self.inert = frozenset(map(normalize, settings.inert_fields))
+        self.hides_personal = settings.redact != "secrets"
+        if self.hides_personal:
+            personal_patterns()
+        for stem in (*STEMS, *self.redacted, *self.inert):
+            self.expect(stem.encode())
+            if not stem.isascii():
+                self.expect(stem.upper().encode())
+
+    def expect(self, stem: bytes) -> cython.int:
+        """Mark a stem's rarest three letters in a row. Most names hold no marked three, and need no closer look."""
+        trigram: cython.uint = 0
+        rarest: cython.uint = 0
+        best: cython.uint = 0
+        step: cython.uint = 1
+        byte: cython.uchar
+        for byte in stem:
+            if byte > 127 or ord("a") <= byte | 32 <= ord("z"):
+                trigram, step = (trigram << 5 | byte & 31) & 0x7FFF, min(step << 5, 1 << 20)
+                rarity: cython.uint = RARITY[trigram >> 10] + RARITY[trigram >> 5 & 31] + RARITY[trigram & 31]
+                if step < 1 << 20 or rarity > best or not stem.isascii():
+                    rarest, best = trigram, rarity
+        # Anything may come before a shorter stem.
+        while rarest < 0x8000:
+            self.trigrams[rarest >> 5] |= 1 << (rarest & 31)
+            rarest += min(step, 0x8000)
+        return 0
+
+    def classify(self, name: cython.p_const_uchar, length: cython.Py_ssize_t) -> cython.int:
+        """The name's level, with INERT if `strict` keeps it. The rules look at how a name ends."""
+        start: cython.Py_ssize_t = max(0, length - MAX_NAME)
+        trigram: cython.uint = 0
+        marked: cython.uint = self.trigrams[0]
+        at: cython.Py_ssize_t
+        for at in range(start, length):
+            if name[at] > 127 or ord("a") <= name[at] | 32 <= ord("z"):
+                trigram = (trigram << 5 | name[at] & 31) & 0x7FFF
+                marked |= self.trigrams[trigram >> 5] >> (trigram & 31)
+        if not marked & 1:
+            return HARMLESS
+        key: bytes = name[start:length]
+        flags = self.known.get(key)
+        return self.learn(key) if flags is None else flags
+
+    def learn(self, name: bytes) -> cython.int:
+        text = name.decode(errors="ignore")
+        flags: cython.int = sensitivity(text)
+        if normalize(text) in self.redacted or normalize(text.rpartition(".")[2]) in self.redacted:
+            flags = LISTED
+        elif flags == PERSONAL:
+            flags = SECRET if self.hides_personal else HARMLESS
+        if flags == HARMLESS and normalize(text) in self.inert:
+            flags = INERT
+        if len(self.known) >= MAX_KNOWN:
+            self.known.clear()
+        self.known[name] = flags
+        return flags

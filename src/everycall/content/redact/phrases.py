@@ -6,7 +6,7 @@ Each rule gets the text before its phrase and the rest of the line, and returns 
 import re
 from collections.abc import Callable
 
-from everycall.content.redact.literals import COLON, is_login, is_lone_secret, is_secret_string
+from everycall.content.redact.heuristics import COLON, is_login, is_lone_secret, is_secret_string
 from everycall.content.redact.names import SECRET, names_secret
 
 REACH = 8192

@@ -23,9 +23,8 @@ from cython.cimports.everycall.content.redact.named import (
     NamedValues,
 )
 
-from everycall.content.encode.pause import pause
-from everycall.content.redact.entropy import is_random
-from everycall.content.redact.literals import is_login
+from everycall.content import pause
+from everycall.content.redact.heuristics import is_login, is_random
 from everycall.content.redact.phrases import ATTACHED_PASSWORD, PHRASES, REACH, login_span
 from everycall.content.redact.shapes import KEYS, WINDOW, card_length, is_key, personal_length
 

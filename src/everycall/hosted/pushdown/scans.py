@@ -2,8 +2,7 @@
 
 from collections.abc import Collection
 
-from everycall.evidence.facts import DICTIONARY, TIME_FIELDS, Fact
-from everycall.evidence.histogram import BUCKET_BITS
+from everycall.evidence.facts import BUCKET_BITS, DICTIONARY, TIME_FIELDS, Fact
 from everycall.hosted.pushdown.filters import Filter
 from everycall.hosted.pushdown.rollups import EXTREMES, SUM, Rollup
 from everycall.hosted.warehouse import is_json

@@ -17,7 +17,7 @@ from cython.cimports.everycall.recorder.hooks import current_run
 from everycall.content.capture.attributes import code_of
 from everycall.content.capture.capturer import NOT_CAPTURED
 from everycall.content.capture.classes import REDACTED
-from everycall.content.redact.entropy import is_secret_value
+from everycall.content.redact.heuristics import is_secret_value
 from everycall.content.redact.names import PARAMETERS
 from everycall.recorder.hooks import Scope, follow_traceparent, used_model
 

@@ -6,7 +6,7 @@ from __future__ import annotations
 import cython
 from cython import NULL, cast
 from cython.cimports.cpython.ref import Py_XDECREF, Py_XINCREF
-from cython.cimports.everycall.content.snapshot import Snapshot
+from cython.cimports.everycall.content.captured import CapturedValue
 from cython.cimports.everycall.recorder.core.callbacks import close_call, open_frameless
 from cython.cimports.everycall.recorder.core.calls import Hosting, begin_wait, end_wait, host, unhost
 from cython.cimports.everycall.recorder.core.failures import call_failed, ending_of
@@ -212,7 +212,7 @@ class Scope:
 @cython.cfunc
 def mark_cut(value: Value, cut: cython.bint) -> None:
     if cut and value.snapshot is not None:
-        cast(Snapshot, value.snapshot).incomplete = True
+        cast(CapturedValue, value.snapshot).incomplete = True
 
 
 @cython.cfunc

@@ -20,6 +20,7 @@ from cython.cimports.posix.unistd import usleep
 from everycall.content.capture.capturer import Capturer
 from everycall.content.encode.encoder import Encoder
 from everycall.evidence import facts
+from everycall.recorder.platform.faults import is_interruption
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -146,7 +147,8 @@ class Session:
 
     def configure(self, settings: Settings, project_code: ProjectCode, monitoring_tool: int) -> None:
         self.settings, self.project_code, self.monitoring_tool = settings, project_code, monitoring_tool
-        self.capturer = Capturer(settings, project_code.is_project_module) if settings.capture_values else None
+        capturer = Capturer(settings, project_code.is_project_module, is_interruption)
+        self.capturer = capturer if settings.capture_values else None
         self.encoder, self.slow_ns = Encoder(settings), cython.cast(int64_t, settings.slow_call * 1e9)
 
     def reset(self) -> None:

@@ -4,7 +4,7 @@
 import os
 from collections.abc import Callable
 from opcode import opmap
-from types import FrameType, FunctionType
+from types import FrameType, FunctionType, TracebackType
 
 import cython
 from cython.cimports.cpython.exc import PyErr_SetObject
@@ -28,9 +28,7 @@ main_thread = cython.declare(cython.ulong, 0)
 def report(error: BaseException) -> None:
     """Deal with an exception that was caught in the recorder's code. One that was meant for the program goes on."""
     thread: cython.ulong = PyThread_get_thread_ident()
-    trace = error.__traceback__
-    while trace is not None and trace.tb_next is not None:
-        trace = trace.tb_next
+    trace = _innermost(error)
     kind = "interrupted"
     if thread == main_thread and (not isinstance(error, Exception) or _raised_by_signal_handler(error)):
         Py_INCREF(error)
@@ -46,6 +44,12 @@ def report(error: BaseException) -> None:
     uncounted[key] = uncounted.get(key, 0) + 1
 
 
+def is_interruption(error: BaseException) -> bool:
+    """Whether a signal handler or another thread raised it. Code that expects errors leaves such a one to `report`."""
+    trace = _innermost(error)
+    return _raised_by_signal_handler(error) or (trace is not None and _was_sent(error, trace.tb_frame, trace.tb_lasti))
+
+
 def guarded(function: Callable[..., object], *arguments: object) -> object:
     """The function's result, or None after a fault."""
     try:
@@ -53,6 +57,13 @@ def guarded(function: Callable[..., object], *arguments: object) -> object:
     except BaseException as error:
         report(error)
         return None
+
+
+def _innermost(error: BaseException) -> TracebackType | None:
+    trace = error.__traceback__
+    while trace is not None and trace.tb_next is not None:
+        trace = trace.tb_next
+    return trace
 
 
 def _was_sent(error: BaseException, frame: FrameType, offset: int) -> bool:

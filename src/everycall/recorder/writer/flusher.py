@@ -90,7 +90,7 @@ class Flusher:
         return sealed
 
     def _make_room(self, uploader: Uploader, spool: Spool, closing: bool) -> bool:
-        """Whether to write. While what is owed fills the budget, new runs wait in memory, and then are dropped."""
+        """Whether to write. While pending uploads fill the budget, new runs wait in memory, and then are dropped."""
         spool.server_answers = not uploader.is_failing
         was, self._backlogged = self._backlogged, uploader.is_full(spool.limits.max_store_size)
         on_full = self._settings.on_full

@@ -44,7 +44,7 @@ class Uploader:
         return self._failures >= _QUIET_FAILURES
 
     def is_full(self, budget: int) -> bool:
-        """Whether what is owed fills the budget. It is measured only while uploads are behind."""
+        """Whether what awaits upload fills the budget. It is measured only while uploads are behind."""
         if (started := time.monotonic()) >= self._measure_at:
             self._full = outbox.size(self._settings.store) >= budget * FULL_AT
             self._measure_at = started + 20 * (time.monotonic() - started)
@@ -122,7 +122,7 @@ class Uploader:
             warn("upload size", f"{shipper.too_large[0]} is too large to upload, and was set aside.")
 
     def _ship_orphans(self, shipper: Shipper) -> None:
-        """What ended processes still owe. One process at a time sees to it."""
+        """What ended processes have not uploaded. One process at a time sees to it."""
         store = self._settings.store
         if time.monotonic() < self._orphans_at:
             return

@@ -1,1 +1,1 @@
-"""The client's side of a server: its messages, requests to it, and the shipping of what a store owes."""
+"""The client's side of a server: its messages, requests to it, and the shipping of a store's pending uploads."""

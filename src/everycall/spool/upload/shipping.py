@@ -1,4 +1,4 @@
-"""Sending what a store owes, each process's files in order, and letting go of them for a receipt."""
+"""Sending a store's pending uploads, each process's files in order, and letting go of them for a receipt."""
 
 import hashlib
 import os
@@ -9,7 +9,7 @@ from operator import attrgetter
 import msgspec
 
 from everycall.evidence import frames, journal, layout, locks, outbox, owner, signals
-from everycall.evidence.outbox import Owed
+from everycall.evidence.outbox import PendingUpload
 from everycall.settings import Settings
 from everycall.spool.upload.client import Client, ServerError
 from everycall.spool.upload.messages import LARGEST_UPLOAD, Chunk, Receipt, Upload
@@ -38,17 +38,17 @@ class Shipper:
         self._renewed: dict[str, int] = {}
 
     def ship_all(self, *, also_of_live: bool = True) -> None:
-        for session in dict.fromkeys(owed.session for owed in outbox.listing(self._directory)):
+        for session in dict.fromkeys(pending.session for pending in outbox.listing(self._directory)):
             if also_of_live or not locks.is_alive(self._directory, session):
                 self.ship(session)
 
     def ship(self, session: str, *, even_nothing: bool = False) -> None:
-        """Raises ServerError, and what has no receipt stays owed."""
-        # The files of a journal that is still there may not all be owed yet, and they must arrive together.
+        """Raises ServerError, and what has no receipt stays pending."""
+        # The files of a journal that is still there may not all be queued yet, and they must arrive together.
         sealed_below, generation_at = self._oldest_journal(session)
-        owed = [each for each in outbox.listing(self._directory) if each.session == session]
-        owed = [each for each in owed if each.sequence < sealed_below]
-        for chunks, is_last in self._uploads(owed):
+        pending = [each for each in outbox.listing(self._directory) if each.session == session]
+        pending = [each for each in pending if each.sequence < sealed_below]
+        for chunks, is_last in self._uploads(pending):
             if chunks or even_nothing:
                 alive = locks.is_alive(self._directory, session)
                 self._send(Upload(session, alive, chunks, generation_at if is_last else 0))
@@ -66,10 +66,10 @@ class Shipper:
                 return sequence, journal.read_start(frames.Reader(head, growing=True)).generation_at
         return float("inf"), 0
 
-    def _uploads(self, owed: list[Owed]) -> Iterator[tuple[list[Chunk], bool]]:
+    def _uploads(self, pending: list[PendingUpload]) -> Iterator[tuple[list[Chunk], bool]]:
         chunks: list[Chunk] = []
         size = 0
-        for _, together in groupby(owed, attrgetter("sequence")):
+        for _, together in groupby(pending, attrgetter("sequence")):
             if size >= UPLOAD_BYTES or len(chunks) >= UPLOAD_FILES:
                 yield chunks, False
                 chunks, size = [], 0
@@ -82,8 +82,8 @@ class Shipper:
                 size += len(chunk.data)
         yield chunks, True
 
-    def _read(self, owed: Owed) -> Chunk | None:
-        file = outbox.path(self._directory, owed.name)
+    def _read(self, pending: PendingUpload) -> Chunk | None:
+        file = outbox.path(self._directory, pending.name)
         try:
             with owner.Acting(self._directory):
                 data = layout.read(file)
@@ -94,7 +94,7 @@ class Shipper:
                 os.rename(file, f"{file}.too-large")  # It would hold up all later files for ever.
             self.too_large.append(f"{file}.too-large")
             return None
-        return Chunk(owed.name, hashlib.sha256(data).hexdigest(), data)
+        return Chunk(pending.name, hashlib.sha256(data).hexdigest(), data)
 
     def _send(self, upload: Upload) -> None:
         reply = self.client.post("/v1/uploads", msgspec.msgpack.encode(upload), "application/msgpack")

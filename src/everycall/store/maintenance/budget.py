@@ -22,12 +22,12 @@ _READER_GRACE_SECONDS = 15
 
 
 def sealed_bytes(work: Maintenance) -> int:
-    """What is owed to a server counts, and cannot be given up, so the local copies make room for it."""
+    """What awaits upload counts, and cannot be given up, so the local copies make room for it."""
     own = sum(item.size for item in work.inventory.items.values())
     others = [f"{work.directory}/{name}" for name in (layout.INVENTORY, layout.LEDGER)]
     for folder in (layout.INDEX, layout.ERASURES, layout.EXPORTS):
         others += [f"{parent}/{name}" for parent, _, names in os.walk(f"{work.directory}/{folder}") for name in names]
-    return own + sum(map(layout.size, others)) + work.owed_bytes
+    return own + sum(map(layout.size, others)) + work.pending_upload_bytes
 
 
 def enforce(work: Maintenance, max_store_size: int) -> None:

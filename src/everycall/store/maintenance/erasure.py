@@ -11,7 +11,7 @@ from collections.abc import Callable, Collection, Iterator, Mapping
 from typing import NamedTuple
 
 from everycall.content.labels import pseudonym
-from everycall.evidence import columns, documents, layout, locks, sealed, signals, tape, tombstones
+from everycall.evidence import columns, frames, layout, locks, sealed, signals, tape, tombstones
 from everycall.evidence.columns import Columns
 from everycall.evidence.facts import Alias, Dump, Fact, Run
 from everycall.evidence.tombstones import Erasure, Tombstone
@@ -279,7 +279,7 @@ def _record(work: Maintenance, tombstone: Tombstone) -> Erasure:
         b"".join(sorted(map(tombstones.digest, tombstone.run_ids))),
         len(tombstone.copies.keys() - tombstone.run_ids),
     )
-    work.replace(layout.path(work.directory, f"{record.erasure_id}.erasure"), documents.encode(record))
+    work.replace(layout.path(work.directory, f"{record.erasure_id}.erasure"), frames.encode_document(record))
     layout.remove(layout.path(work.directory, f"{record.erasure_id}.tombstone"))
     return record
 
@@ -299,4 +299,4 @@ def _stamp(tombstone: Tombstone, step: str) -> str:
 
 
 def _save(work: Maintenance, tombstone: Tombstone) -> None:
-    work.replace(layout.path(work.directory, f"{tombstone.erasure_id}.tombstone"), documents.encode(tombstone))
+    work.replace(layout.path(work.directory, f"{tombstone.erasure_id}.tombstone"), frames.encode_document(tombstone))

@@ -6,7 +6,7 @@ from collections.abc import Iterable
 
 import msgspec
 
-from everycall.evidence import documents, layout, owner, tombstones
+from everycall.evidence import frames, layout, owner, tombstones
 
 
 class Export(msgspec.Struct):
@@ -21,7 +21,7 @@ def log(directory: str | os.PathLike[str], kind: str, destination: str, run_ids:
     if digests := b"".join(map(tombstones.digest, set(run_ids))):
         store, name = os.fspath(directory), os.urandom(8).hex()
         printable = destination.encode(errors="backslashreplace").decode()
-        data = documents.encode(Export(time.time_ns(), kind, printable, digests))
+        data = frames.encode_document(Export(time.time_ns(), kind, printable, digests))
         with owner.Acting(store):
             os.makedirs(f"{store}/{layout.EXPORTS}", 0o700, exist_ok=True)
             layout.publish(store, f"{name}.export", data, name)
@@ -32,7 +32,7 @@ def holding(directory: str, run_ids: Iterable[str]) -> list[Export]:
     wanted = set(memoryview(b"".join(map(tombstones.digest, run_ids))).cast("Q"))
     found = []
     for name in layout.names(directory, layout.EXPORTS):
-        export = documents.decode(layout.read(layout.path(directory, name)), Export)
+        export = frames.decode_document(layout.read(layout.path(directory, name)), Export)
         if export is None:
             found.append(Export(0, "unknown", f"unknown, because {name} is damaged", b""))
         elif not wanted.isdisjoint(memoryview(export.run_digests).cast("Q")):

@@ -6,7 +6,7 @@ from collections.abc import Iterable
 
 import msgspec
 
-from everycall.evidence import documents, layout, sealed
+from everycall.evidence import frames, layout, sealed
 from everycall.evidence.facts import session_of
 from everycall.store.reading.files import Files
 
@@ -120,10 +120,10 @@ def joint_header(items: list[Item]) -> sealed.Header:
 def load_note[D: msgspec.Struct](directory: str, name: str, shape: type[D]) -> D | None:
     """A note that upkeep left for itself. Without it, work is repeated and nothing is lost."""
     try:
-        return documents.decode(layout.read(f"{directory}/{name}"), shape)
+        return frames.decode_document(layout.read(f"{directory}/{name}"), shape)
     except FileNotFoundError:
         return None
 
 
 def save_note(directory: str, name: str, note: msgspec.Struct) -> None:
-    layout.replace(f"{directory}/{name}", documents.encode(note, copies=1), durable=False)
+    layout.replace(f"{directory}/{name}", frames.encode_document(note, copies=1), durable=False)

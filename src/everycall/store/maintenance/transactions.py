@@ -9,7 +9,7 @@ from contextlib import contextmanager, suppress
 
 import msgspec
 
-from everycall.evidence import columns, documents, frames, layout, locks, outbox, owner, tally
+from everycall.evidence import columns, frames, layout, locks, outbox, owner, tally
 from everycall.evidence.facts import TABLES, Fact
 from everycall.evidence.journal import Journal, Start, read_start
 from everycall.store.maintenance.inventory import Inventory, Item
@@ -66,7 +66,7 @@ class Maintenance:
         self._pause_at, self._stop_at = pause_at, stop_at
         self._staged: list[Item] = []
         self.accounted_for: set[str] = set()
-        self.owed_bytes = 0
+        self.pending_upload_bytes = 0
         self._surveyed = False
 
     def __enter__(self) -> "Maintenance":
@@ -132,7 +132,7 @@ class Maintenance:
     def survey(self) -> None:
         """Bring `inventory` and `journals` up to date. The inventory leaves out what came from those journals."""
         tally.clear(self.directory)
-        self.owed_bytes = outbox.size(self.directory, unshared_only=True)
+        self.pending_upload_bytes = outbox.size(self.directory, unshared_only=True)
         # A file seen before the journals is of a process that has a journal, or has written its last segment.
         self.accounted_for = {
             *layout.names(self.directory, layout.PACKS),
@@ -234,7 +234,7 @@ class Maintenance:
 
     def _write_ledger(self) -> None:
         self.ledger.serial += 1
-        self.replace(self._at(layout.LEDGER), documents.encode(self.ledger))
+        self.replace(self._at(layout.LEDGER), frames.encode_document(self.ledger))
 
     def _open_journals(self) -> bool:
         self._close_journals()

@@ -8,6 +8,7 @@ import msgspec
 
 from everycall.evidence import layout, limits, locks, owner, tally, tombstones
 from everycall.evidence.frames import StoreError
+from everycall.spool.spool import JOURNAL_BYTES
 from everycall.store.maintenance import budget, dictionaries, erasure, expiry, exports, inventory, merging, rewrite
 from everycall.store.maintenance.transactions import Maintenance, OutOfTime
 
@@ -19,7 +20,6 @@ INTERVAL = 50 * 10**9
 SECONDS_PER_TURN = 0.25
 SECONDS_AT_EXIT = 0.6
 _ADDITIONS = 64
-_LARGEST_JOURNAL = 2 << 20
 
 
 def upkeep(settings: "Settings", *, exiting: bool = False) -> None:
@@ -52,7 +52,7 @@ def _is_due(settings: "Settings") -> bool:
         return True
     most = limits.read(settings.store).max_store_size
     # Each process has two files there, and all journals together stay within a thirty-second of the budget.
-    journals = min(len(layout.names(settings.store, layout.LIVE)) // 2 * _LARGEST_JOURNAL, most // 32)
+    journals = min(len(layout.names(settings.store, layout.LIVE)) // 2 * JOURNAL_BYTES, most // 32)
     return bool(added) and last.sealed_bytes + sum(added) + journals > most * budget.START_AT
 
 

@@ -8,7 +8,7 @@ from typing import Annotated, NamedTuple
 
 import msgspec
 
-from everycall.evidence import documents, frames, layout
+from everycall.evidence import frames, layout
 
 _MAP_ABOVE_BYTES = 64 << 10
 
@@ -86,7 +86,7 @@ class Ledger(msgspec.Struct):
 def read_ledger(directory: str) -> Ledger | None:
     """None if it is damaged."""
     try:
-        return documents.decode(layout.read(f"{directory}/{layout.LEDGER}"), Ledger)
+        return frames.decode_document(layout.read(f"{directory}/{layout.LEDGER}"), Ledger)
     except FileNotFoundError:
         return Ledger()
 

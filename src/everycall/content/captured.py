@@ -1,25 +1,123 @@
 # cython: boundscheck=False, wraparound=False
-"""Read the tokens of a snapshot or of JSON from the wire. The last one read is in `text` and `length`."""
+"""The flat copy of a value that passes from the program's thread to the writer's.
+
+It is JSON in which scalars may be binary tokens (see captured.pxd), so copying a string is one memcpy and the
+encoder reads captured values and wire bodies with the same parser. It holds no Python object of the program.
+"""
 
 import cython
+from cython.cimports.cpython.mem import PyMem_Free, PyMem_Realloc
 from cython.cimports.cpython.unicode import PyUnicode_AsUTF8String, PyUnicode_DecodeUTF8
-from cython.cimports.everycall.content.snapshot import (
+from cython.cimports.everycall.content.captured import (
     CUT,
     LAST_TOKEN,
     TEXT_LATIN1,
     TEXT_UCS4,
     TEXT_UTF8,
     TOKEN_HEADER,
-    Buffer,
+    PyUnicode_DATA,
     PyUnicode_FromKindAndData,
+    PyUnicode_IS_ASCII,
+    PyUnicode_KIND,
 )
 from cython.cimports.libc.string import memcpy
 
+
+@cython.cclass
+class Buffer:
+    """Growable bytes."""
+
+    def __dealloc__(self) -> None:
+        PyMem_Free(self.data)
+
+    def resize(self, capacity: cython.Py_ssize_t) -> cython.int:
+        data: cython.p_void = PyMem_Realloc(self.data, capacity)
+        if data == cython.NULL:
+            raise MemoryError
+        self.data = cython.cast(cython.p_uchar, data)
+        self.capacity = capacity
+        return 0
+
+    def grow(self, extra: cython.Py_ssize_t) -> cython.int:
+        """Make room for `extra` more bytes."""
+        if self.used + extra > self.capacity:
+            self.resize(max(self.used + extra + 160, 2 * self.capacity))
+        return 0
+
+    def put(self, byte: cython.uchar) -> cython.int:
+        if self.used == self.capacity:
+            self.grow(1)
+        self.data[self.used] = byte
+        self.used += 1
+        return 0
+
+    def write(self, source: cython.p_const_void, length: cython.Py_ssize_t) -> cython.int:
+        if self.used + length > self.capacity:
+            self.grow(length)
+        memcpy(self.data + self.used, source, length)
+        self.used += length
+        return 0
+
+    def add(self, text: bytes) -> cython.int:
+        return self.write(cython.cast(cython.p_char, text), len(text))
+
+    def token(self, kind: cython.uchar, source: cython.p_const_void, length: cython.Py_ssize_t) -> cython.int:
+        if self.used + TOKEN_HEADER + length > self.capacity:
+            self.grow(TOKEN_HEADER + length)
+        header: cython.longlong = length
+        at: cython.p_uchar = self.data + self.used
+        at[0] = kind
+        memcpy(at + 1, cython.address(header), 8)
+        memcpy(at + TOKEN_HEADER, source, length)
+        self.used += TOKEN_HEADER + length
+        return 0
+
+
+@cython.cclass
+class CapturedValue(Buffer):
+    """One captured value. `incomplete` says that it was cut; `absent` is its state if there is no copy at all."""
+
+    @property
+    def size(self) -> int:
+        """About how many bytes of memory it holds."""
+        return self.capacity + 64
+
+    def text(self, text: object, length: cython.Py_ssize_t) -> cython.int:
+        """Add the first characters of a string, as CPython holds them."""
+        if PyUnicode_IS_ASCII(text):
+            return self.token(TEXT_UTF8, PyUnicode_DATA(text), length)
+        return self.token(PyUnicode_KIND(text), PyUnicode_DATA(text), length * PyUnicode_KIND(text))
+
+    def integer(self, number: cython.longlong) -> cython.int:
+        """Add a number's digits, and return how many bytes they took."""
+        digits = cython.declare(cython.char[24])
+        at: cython.int = 24
+        rest: cython.ulonglong = -cython.cast(cython.ulonglong, number) if number < 0 else number
+        while rest or at == 24:
+            at -= 1
+            digits[at] = ord("0") + rest % 10
+            rest //= 10
+        if number < 0:
+            at -= 1
+            digits[at] = ord("-")
+        self.write(cython.address(digits[at]), 24 - at)
+        return 24 - at
+
+
+@cython.cclass
+class Tagged:
+    """JSON text that the recorder made itself."""
+
+    def __init__(self, text: str, is_content: cython.bint = True) -> None:
+        self.text = text.encode()
+        self.is_content = is_content
+
+
 # A longer integer may need the form that capture gives it.
 MAX_NUMBER = cython.declare(cython.Py_ssize_t, 3000)
-ESCAPES = cython.declare(cython.uchar[256])
+UNESCAPED = cython.declare(cython.uchar[256])
 for _letter, _byte in zip(b'"\\/bfnrt', b'"\\/\b\f\n\r\t', strict=True):
-    ESCAPES[_letter] = _byte
+    UNESCAPED[_letter] = _byte
 ENDS_TEXT = cython.declare(cython.uchar[256])
 for _byte in range(128):
     ENDS_TEXT[_byte] = _byte < ord(" ") or chr(_byte) in '"\\'
@@ -32,12 +130,14 @@ class Irregular(Exception):
 @cython.final
 @cython.cclass
 class Reader:
+    """Reads the tokens of a captured value or of JSON from the wire. The last one is in `text` and `length`."""
+
     def __init__(self) -> None:
         self.unescaped = Buffer()
 
     def peek(self) -> cython.uchar:
-        """The first byte of the next token, or 0 at the end. Only a snapshot can show a binary token."""
-        if self.is_snapshot:
+        """The first byte of the next token, or 0 at the end. Only a captured value can show a binary token."""
+        if self.is_captured:
             return self.at[0] if self.at < self.end else 0
         while self.at < self.end and self.at[0] in b" \t\r\n":
             self.at += 1
@@ -71,7 +171,7 @@ class Reader:
         self.has_surrogates = False
         if not self.at_string():
             raise Irregular
-        if not self.is_snapshot:
+        if not self.is_captured:
             return self.json_string()
         kind: cython.uchar = self.token()
         if kind != TEXT_UTF8:
@@ -120,8 +220,8 @@ class Reader:
 
     def escape(self) -> cython.int:
         out: Buffer = self.unescaped
-        if self.at < self.end and ESCAPES[self.at[0]]:
-            out.put(ESCAPES[self.at[0]])
+        if self.at < self.end and UNESCAPED[self.at[0]]:
+            out.put(UNESCAPED[self.at[0]])
             self.at += 1
             return 0
         code: cython.uint = self.code_unit()
@@ -166,9 +266,9 @@ class Reader:
             digits += ord("0") <= self.at[0] <= ord("9")
             self.at += 1
         self.length = self.at - self.text
-        if not self.length or (self.length > MAX_NUMBER and not self.is_snapshot):
+        if not self.length or (self.length > MAX_NUMBER and not self.is_captured):
             raise Irregular
-        if self.is_snapshot:
+        if self.is_captured:
             return True
         signed: cython.bint = self.text[0] == ord("-")
         if digits and digits + signed == self.length:

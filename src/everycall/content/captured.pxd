@@ -33,8 +33,34 @@ cdef class Buffer:
     cdef int token(self, unsigned char kind, const void *source, Py_ssize_t length) except -1
     cdef int resize(self, Py_ssize_t capacity) except -1
 
-cdef class Snapshot(Buffer):
+cdef class CapturedValue(Buffer):
     cdef bint incomplete
     cdef str absent
     cdef int text(self, object text, Py_ssize_t length) except -1
     cdef int integer(self, long long number) except -1
+
+cdef class Tagged:
+    cdef readonly bytes text
+    cdef readonly bint is_content
+
+cdef class Reader:
+    cdef const unsigned char *at
+    cdef const unsigned char *end
+    cdef bint is_captured
+    cdef const unsigned char *text
+    cdef Py_ssize_t length
+    cdef bint has_surrogates
+    cdef Buffer unescaped
+    cdef bytes converted
+    cdef unsigned char peek(self) noexcept
+    cdef bint take(self, unsigned char expected) noexcept
+    cdef int expect(self, unsigned char expected) except -1
+    cdef bint at_string(self) noexcept
+    cdef unsigned char token(self) except 0
+    cdef int string(self) except -1
+    cdef int json_string(self) except -1
+    cdef int escape(self) except -1
+    cdef unsigned int code_unit(self) except? 0
+    cdef int convert(self, object text) except -1
+    cdef bint literal(self) except -1
+    cdef int skip(self) except -1

@@ -1,9 +1,23 @@
 from libc.stdint cimport uint64_t
-from everycall.content.encode.memo cimport Memo
-from everycall.content.encode.nodes cimport Nodes
-from everycall.content.encode.reader cimport Reader
-from everycall.content.encode.scalars cimport Scalars
+
+from everycall.content.captured cimport Reader
+from everycall.content.encode.nodes cimport Nodes, Scalars
 from everycall.content.redact.scan cimport Redactor
+
+cdef struct Entry:
+    uint64_t key
+    Py_ssize_t source_length
+    Py_ssize_t encoded_length
+    bint redacted
+    bint kept
+
+cdef class Memo:
+    cdef unsigned char *ring
+    cdef uint64_t *slots
+    cdef uint64_t written
+    cdef Entry *find(self, uint64_t key, const unsigned char *source, Py_ssize_t available) noexcept
+    cdef void add(self, Entry entry, const unsigned char *source, const unsigned char *encoded) noexcept
+    cdef void forget(self) noexcept
 
 cdef class Walk:
     cdef Reader reader
@@ -17,7 +31,7 @@ cdef class Walk:
     cdef Py_ssize_t removed
     cdef Py_ssize_t kept
     cdef Py_ssize_t parts
-    cdef bytes run(self, const unsigned char *source, Py_ssize_t length, bint is_snapshot)
+    cdef bytes run(self, const unsigned char *source, Py_ssize_t length, bint is_captured)
     cdef int value(self, bint in_list) except -1
     cdef int scalar(self, unsigned char first) except -1
     cdef int remembered(self, uint64_t context) except -1

@@ -1,6 +1,8 @@
 # cython: binding=False
-# mypy: allow-untyped-decorators
-"""Turn rows of facts into columns. It is a large share of a run's cost, so it reads the rows' slots directly."""
+"""What the evidence code needs from C: the slots of facts, and the user as whom a thread opens files.
+
+Turning rows into columns is a large share of a run's cost, so it reads the rows' slots directly.
+"""
 
 from __future__ import annotations
 
@@ -9,7 +11,12 @@ from types import MemberDescriptorType
 import cython
 from cython import cast, p_char, pointer
 from cython.cimports.cpython.object import PyObject
-from cython.cimports.everycall.evidence.members import PyMemberDescrObject
+from cython.cimports.everycall.evidence.native import (
+    PyMemberDescrObject,
+    c_regain_file_access,
+    c_set_thread_file_user,
+    c_thread_file_user,
+)
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -60,3 +67,15 @@ def columns_of(table: Any, rows: list[Any]) -> list[list[Any]]:
         else:
             columns.append([cast(object, first)])
     return columns
+
+
+def thread_file_user() -> int:
+    return c_thread_file_user()
+
+
+def set_thread_file_user(user: int, group: int) -> None:
+    c_set_thread_file_user(user, group)
+
+
+def regain_file_access() -> None:
+    c_regain_file_access()

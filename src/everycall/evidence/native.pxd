@@ -1,3 +1,9 @@
+cdef extern from "Python.h":
+    ctypedef struct PyMemberDef:
+        Py_ssize_t offset
+    ctypedef struct PyMemberDescrObject:
+        PyMemberDef *d_member
+
 cdef extern from *:
     """
     #ifdef __linux__
@@ -30,6 +36,6 @@ cdef extern from *:
     #define regain_file_access()
     #endif
     """
-    long thread_file_user()
-    void set_thread_file_user(long user, long group)
-    void regain_file_access()
+    long c_thread_file_user "thread_file_user"()
+    void c_set_thread_file_user "set_thread_file_user"(long user, long group)
+    void c_regain_file_access "regain_file_access"()
