@@ -70,7 +70,7 @@ class Encoder:
         return self.run(captured.data, captured.used, True, captured.incomplete)
 
     def encode_plain(self, data: object) -> Encoded:
-        return self.encode(data if type(data) is Snapshot else self.capturer.value(data))
+        return self.encode(data if type(data) is CapturedValue else self.capturer.value(data))
 
     def encode_json(self, body: bytes) -> Encoded:
         """A body that is not JSON is kept as text, or as bytes if it is not UTF-8."""
