@@ -8,8 +8,7 @@ from provider import Answer
 
 from everycall.export.otlp import messages
 from everycall.formats import conversation
-from everycall.formats.endpoints import FORMATS
-from everycall.formats.reading import MODULES
+from everycall.formats.endpoints import MODULES
 from everycall.formats.tool_names import ToolNameScan
 from everycall.web import chat
 
@@ -76,7 +75,9 @@ def test_a_file_that_cannot_be_drawn_is_shown_with_its_name():
     ]
 
 
-@pytest.mark.parametrize("format", sorted(FORMATS.keys() - {"bedrock_invoke"}))
+@pytest.mark.parametrize(
+    "format", ["openai_chat", "openai_responses", "anthropic", "gemini", "ollama", "bedrock_converse"]
+)
 def test_the_summary_the_scan_and_the_messages_agree_on_tool_calls(format):
     reply, _ = getattr(provider_formats, format)({"model": "m", "messages": []}, Answer(), [("c", "f", {"a": 1})])
     [answer] = conversation.read_answers(reply)

@@ -47,6 +47,12 @@ def stream(path):
     ("url", "provider"),
     [
         ("https://api.openai.com/v1/responses", "openai"),
+        ("https://api.mistral.ai/v1/chat/completions#stream", "mistral"),
+        ("https://api.mistral.ai/v1/ocr", "mistral"),
+        ("https://api.mistral.ai/v1/files", None),
+        ("https://api.openai.com/v1/realtime/client_secrets", None),
+        ("https://api.openai.com/v1/traces/ingest", None),
+        ("https://generativelanguage.googleapis.com/v1beta/models/m:countTokens", None),
         ("https://x.openai.azure.com/openai/v1/chat/completions?api-version=1", "azure"),
         ("https://api.groq.com:443/openai/v1/chat/completions", "groq"),
         ("https://generativelanguage.googleapis.com/v1beta/openai/chat/completions", "gemini"),
@@ -68,6 +74,55 @@ def test_only_model_traffic_is_recognised(url, provider):
     found = recognise("POST", url)
     assert (found.provider if found and found.confirmed_by(b'{"messages": [], "input": 1}') else None) == provider
     assert recognise("GET", url) is None
+
+
+@pytest.mark.parametrize(
+    ("body", "is_for_a_model"),
+    [
+        ({"model": "acme-1", "messages": []}, True),
+        ({"model": "acme-1", "prompt": "Hi"}, True),
+        ({"model": "Qwen3-8B", "text": "Hi"}, True),
+        ({"make": "Ford", "model": "Focus", "text": "One owner"}, False),
+        ({"model": "DHT22", "temperature": 21.5}, False),
+        ({"model": {"name": "a"}, "input": 1}, False),
+        ({"event": "asked", "properties": {"model": "gpt-5", "prompt": "Hi"}}, False),
+        ({"model": "gpt-5", "messages": [], "response": "Hello"}, False),
+        ([{"model": "gpt-5", "prompt": "Hi"}], False),
+    ],
+)
+def test_at_an_unknown_endpoint_the_body_must_ask_a_model(body, is_for_a_model):
+    assert endpoint("/v9/ponder").confirmed_by(json.dumps(body).encode()) is is_for_a_model
+
+
+@pytest.mark.parametrize(
+    ("body", "tokens"),
+    [
+        ({"usage": {"prompt_tokens": 3, "completion_tokens": 5}}, Tokens(3, 5)),
+        ({"result": {"usage": {"inputTokens": 3, "outputTokens": 5}}}, Tokens(3, 5)),
+        ({"usage": {"total_tokens": 3}}, Tokens(3)),
+        ([{"usage": {"input_tokens": 3, "output_tokens": 1}}, {"usage": {"output_tokens": 5}}], Tokens(3, 5)),
+        ({"usage": "heavy"}, Tokens()),
+        (b"RIFF", Tokens()),
+    ],
+)
+def test_an_unknown_formats_tokens_are_read_where_they_have_a_common_shape(body, tokens):
+    answer = reply("/v9/ponder", body)
+    assert (answer.tokens, answer.complete, answer.document, answer.problem) == (tokens, True, None, None)
+
+
+def test_content_may_be_a_list_in_one_delta_and_text_in_the_next():
+    def thinking(text):
+        return [{"type": "thinking", "thinking": [{"type": "text", "text": text}]}]
+
+    deltas = ["", thinking("H"), thinking("m"), "Ye", "s", [{"type": "text", "text": "!"}], ""]
+    [choice] = reply(CHAT, [{"choices": [{"delta": {"content": each}}]} for each in deltas]).document["choices"]
+    assert choice["message"]["content"] == [*thinking("Hm"), {"type": "text", "text": "Yes!"}]
+
+
+@pytest.mark.parametrize("custom", [None, {}, {"name": "", "input": ""}])
+def test_an_empty_custom_beside_a_function_is_no_custom_tool(custom):
+    call = {"id": "1", "function": {"name": "f", "arguments": "{}"}, "custom": custom}
+    assert reply(CHAT, {"choices": [{"message": {"tool_calls": [call]}}]}).tool_calls == [ToolCall("1", "f", {})]
 
 
 def fragment(index, id=None, name=None, arguments=""):

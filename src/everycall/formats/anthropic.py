@@ -5,13 +5,22 @@ from typing import Any
 
 import msgspec
 
-from everycall.formats import exchange, parts
+from everycall.formats import exchange, gemini, parts
 from everycall.formats.deltas import joined, merge
-from everycall.formats.exchange import Json, Reply, Request, Tokens, version_of
+from everycall.formats.exchange import Endpoint, Json, Reply, Request, Tokens, version_of
 from everycall.formats.parts import Answers, Layout, Part, ToolCall, ToolResult, media_at, part_at
 
 LAYOUT = Layout(
-    instructions=("system",), history=("messages",), call_path=("content", "content_block"), call_types=("tool_use",)
+    routes={
+        "POST /v1/messages": ("chat", b'"model" "max_tokens"'),
+        "POST /models/*:rawPredict": ("chat", None),
+        "POST /models/*:streamRawPredict": ("chat", None),
+    },
+    instructions=("system",),
+    history=("messages",),
+    call_path=("content", "content_block"),
+    call_types=("tool_use",),
+    streamed_text=("text", "thinking", "partial_json", "content"),
 )
 GROWING = frozenset({"text", "thinking", "partial_json", "citations"})
 
@@ -22,6 +31,14 @@ class Body(msgspec.Struct):
     system: Any = None
     tools: Any = None
     messages: list[msgspec.Raw] = []
+
+
+def locate(endpoint: Endpoint, path: list[str]) -> bool:
+    if path[-1] == "messages":
+        return True
+    if "anthropic" not in path[-4:-3]:
+        endpoint.format = "openai_chat"  # as Mistral and other publishers on Vertex speak
+    return "publishers" in path and endpoint.id != "count-tokens" and gemini.locate(endpoint, path)
 
 
 def read_request(body: bytes) -> Request:

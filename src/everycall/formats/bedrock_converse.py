@@ -7,16 +7,18 @@ import msgspec
 
 from everycall.formats import exchange, parts
 from everycall.formats.deltas import joined, merge
-from everycall.formats.exchange import Json, Reply, Request, Tokens, version_of
+from everycall.formats.exchange import Endpoint, Json, Reply, Request, Tokens, version_of
 from everycall.formats.parts import Answers, Layout, Part, ToolCall, ToolResult, media_at, part_at
 
 LAYOUT = Layout(
+    routes={"POST /converse": ("chat", None), "POST /converse-stream": ("chat", None)},
     instructions=("system",),
     history=("messages",),
     tools=("toolConfig",),
     settings=("inferenceConfig",),
     call_path=("output", "message", "content", "contentBlockStart", "start"),
     call_keys=("toolUse",),
+    streamed_text=("text", "input"),
 )
 GROWING = frozenset({"text", "input", "content", "citations"})
 
@@ -25,6 +27,15 @@ class Body(msgspec.Struct, rename="camel"):
     system: Any = None
     tool_config: Json = {}
     messages: list[msgspec.Raw] = []
+
+
+def locate(endpoint: Endpoint, path: list[str]) -> bool:
+    # A model may be an ARN, whose colons and slashes are escaped.
+    endpoint.model = "/".join(path[:-1]).partition("/model/")[2].replace("%3A", ":").replace("%2F", "/")
+    endpoint.streamed = path[-1].endswith("stream")
+    if "embed" in endpoint.model:
+        endpoint.operation = "embeddings"
+    return bool(endpoint.model)
 
 
 def read_request(body: bytes) -> Request:

@@ -9,12 +9,18 @@ from everycall.formats.deltas import joined, merge
 from everycall.formats.exchange import Json, Reply, Request, Tokens
 from everycall.formats.parts import Answers, Layout
 
-LAYOUT = Layout(history=("prompt", "inputText"))
+LAYOUT = Layout(
+    routes={"POST /invoke": ("chat", None), "POST /invoke-with-response-stream": ("chat", None)},
+    history=("prompt", "inputText"),
+    streamed_text=("bytes",),
+)
 METRICS = "amazon-bedrock-invocationMetrics"
 # Where the plain text formats of Llama, Titan, Mistral and Cohere put their text and their reason for stopping.
 TEXTS = ("generation", "outputText", "text", "completion")
 LISTS = ("outputs", "results", "generations")
 REASONS = ("stop_reason", "completionReason", "finish_reason")
+
+locate = bedrock_converse.locate
 
 
 def read_request(body: bytes) -> Request:

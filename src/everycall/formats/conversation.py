@@ -7,11 +7,12 @@ trust: what none of them knows stays, as an "other" part.
 from collections.abc import Callable, Iterable, Iterator
 from typing import Any, NamedTuple
 
+from everycall.formats.endpoints import MODULES
 from everycall.formats.exchange import WRONG_SHAPE, Json
 from everycall.formats.parts import Message, Part, Path, part_at
-from everycall.formats.reading import MODULES, keys_of
+from everycall.formats.reading import keys_of
 
-ANSWER_FINDERS = [module.find_answers for module in MODULES.values()]
+ANSWER_FINDERS = [module.find_answers for module in MODULES.values() if hasattr(module, "find_answers")]
 BLOCK_READERS = [module.read_block for module in MODULES.values() if hasattr(module, "read_block")]
 INSTRUCTION_KEYS, HISTORY_KEYS, TOOL_KEYS, SETTING_KEYS = map(keys_of, ("instructions", "history", "tools", "settings"))
 ROLES = {"model": "assistant", "developer": "system", "function": "tool"}

@@ -21,12 +21,30 @@ def merge(target: dict[str, Any], delta: dict[str, Any], growing: Container[str]
             merge(old if type(old) is dict else _put(target, key, {}), value, growing)
         elif key not in growing:
             target[key] = value if value != "" or old is None else old
-        elif type(value) is list:
-            (old if type(old) is list else _put(target, key, [])).extend(value)
-        elif type(old) is Pieces:
+        elif type(old) is Pieces and type(value) is str:
             old.append(value)
+        elif type(value) is list or (type(old) is list and old):
+            _add_blocks(old if type(old) is list else _put(target, key, _as_blocks(old)), _as_blocks(value))
         else:
             append_text(target, key, value)
+
+
+def _as_blocks(content: Any) -> list[Any]:
+    """Content may be a list of blocks in one delta and text in the next, as when Mistral's models stop thinking."""
+    if type(content) is list:
+        return content
+    text = joined(content)
+    return [{"type": "text", "text": text}] if text else []
+
+
+def _add_blocks(blocks: list[Any], more: list[Any]) -> None:
+    for block in more:
+        last = blocks[-1] if blocks and type(blocks[-1]) is dict else {}
+        kind = block.get("type") if type(block) is dict else None
+        if kind in ("text", "thinking") and kind == last.get("type") and kind in block:
+            merge(last, block, (kind,))
+        else:
+            blocks.append(block)
 
 
 def append_text(target: dict[str, Any], key: str, text: str) -> None:

@@ -1,36 +1,23 @@
 """Tell from its method and URL whether a request may be for a model, and in which format."""
 
-from __future__ import annotations
+import importlib
 
-# Each wire format, by the name of its module, with the endings of its paths. An ending has its operation, and the key
-# that a body must have beside "model" if other services use that path too.
-FORMATS: dict[str, dict[str, tuple[str, bytes | None]]] = {
-    "openai_chat": {
-        "/chat/completions": ("chat", None),
-        "/completions": ("completions", b'"prompt"'),
-        "/embeddings": ("embeddings", b'"input"'),
-    },
-    "openai_responses": {"/responses": ("chat", b'"input"'), "/responses/compact": ("compact", b'"model"')},
-    "openai_realtime": {"/realtime": ("chat", b'"model"')},
-    "anthropic": {
-        "/messages": ("chat", b'"max_tokens"'),
-        **dict.fromkeys((":rawPredict", ":streamRawPredict"), ("chat", None)),
-    },
-    "gemini": {
-        **dict.fromkeys((":generateContent", ":streamGenerateContent"), ("chat", None)),
-        **dict.fromkeys((":embedContent", ":batchEmbedContents", ":predict"), ("embeddings", None)),
-    },
-    "ollama": {
-        "/api/chat": ("chat", b'"messages"'),
-        "/api/generate": ("completions", b'"prompt"'),
-        "/api/embed": ("embeddings", b'"input"'),
-        "/api/embeddings": ("embeddings", b'"prompt"'),
-    },
-    "bedrock_converse": {"/converse": ("chat", None), "/converse-stream": ("chat", None)},
-    "bedrock_invoke": {"/invoke": ("chat", None), "/invoke-with-response-stream": ("chat", None)},
-}
-ENDINGS = {ending: (format, *rest) for format, endings in FORMATS.items() for ending, rest in endings.items()}
-LONGEST_FIRST = tuple(sorted(ENDINGS, key=len, reverse=True))
+from everycall.formats import unknown
+from everycall.formats.exchange import Endpoint as Endpoint
+
+# Each wire format, by the name of its module. Where several could read a stored body, the first does.
+FORMATS = (
+    "openai_chat",
+    "openai_responses",
+    "openai_realtime",
+    "anthropic",
+    "gemini",
+    "ollama",
+    "bedrock_converse",
+    "bedrock_invoke",
+    "unknown",
+)
+MODULES = {name: importlib.import_module(f"everycall.formats.{name}") for name in FORMATS}
 DOMAINS = {
     "api.openai.com": "openai",
     "openai.azure.com": "azure",
@@ -53,79 +40,74 @@ DOMAINS = {
     "router.huggingface.co": "huggingface",
 }
 MAX_REMEMBERED = 256
-_remembered: dict[str, Endpoint | None] = {}
+
+type Route = tuple[list[str], str, str, bytes | None]  # a path's last segments, format, operation, needed key
 
 
-class Endpoint:
-    """`model` and `streamed` are what the URL says, which for many formats is nothing."""
+def _segments(path: str) -> list[str]:
+    """Google's `name:verb` is two, and the second keeps its colon."""
+    segments = path.split("/")
+    name, colon, verb = segments[-1].rpartition(":")
+    return [*segments[:-1], name, colon + verb] if colon else segments
 
-    __slots__ = ("format", "model", "needed_key", "operation", "provider", "streamed")
 
-    def __init__(
-        self, format: str, provider: str, operation: str, model: str | None, streamed: bool, needed_key: bytes | None
-    ) -> None:
-        self.format = format
-        self.provider = provider
-        self.operation = operation  # chat, completions, embeddings or compact
-        self.model = model
-        self.streamed = streamed
-        self.needed_key = needed_key
+def _routes() -> dict[tuple[str, str], list[Route]]:
+    """By the method and the last segment that is not an id, longest first."""
+    routes: dict[tuple[str, str], list[Route]] = {}
+    for format, module in MODULES.items():
+        for route, (operation, needed_key) in module.LAYOUT.routes.items():
+            method, _, path = route.partition(" /")
+            ending = _segments(path)
+            alike = routes.setdefault((method, ending[-2 if ending[-1] == "*" else -1]), [])
+            alike.append((ending, format, operation, needed_key))
+            alike.sort(key=lambda route: -len(route[0]))
+    return routes
 
-    def confirmed_by(self, body: bytes) -> bool:
-        """Whether a request to this URL is for a model. Only a common path on an unknown host needs the body."""
-        return self.needed_key is None or (self.needed_key in body and b'"model"' in body)
+
+ROUTES = _routes()
+_remembered: dict[str, dict[str, Endpoint | None]] = {"POST": {}, "GET": {}}
 
 
 def recognise(method: str, url: str) -> Endpoint | None:
-    address = url.partition("?")[0].rstrip("/")
-    if method != "POST" or not address.endswith(LONGEST_FIRST):
+    # Every request of the program passes here. An API from which answers are fetched has one of these in its paths.
+    if method != "POST" and (method != "GET" or ("/v1" not in url and "/openai/" not in url)):
         return None
-    try:
-        return _remembered[address]
-    except KeyError:
-        if len(_remembered) >= MAX_REMEMBERED:
-            _remembered.clear()
-        return _remembered.setdefault(address, _endpoint(address))
+    address, remembered = url.partition("?")[0], _remembered[method]
+    endpoint = remembered.get(address, remembered)
+    if endpoint is remembered:
+        if len(remembered) >= MAX_REMEMBERED:
+            remembered.clear()
+        endpoint = remembered[address] = _endpoint(method, address)
+    return endpoint  # type: ignore[return-value]
 
 
-def _endpoint(address: str) -> Endpoint | None:
-    authority, _, path = address.split("://", 1)[-1].partition("/")
-    path = "/" + path
-    ending = next((ending for ending in LONGEST_FIRST if path.endswith(ending)), None)
-    if ending is None:
+def _endpoint(method: str, address: str) -> Endpoint | None:
+    authority, _, path = address.partition("#")[0].split("://", 1)[-1].partition("/")
+    segments = ["", *_segments(path.rstrip("/"))]
+    routes = ROUTES.get((method, segments[-1]), []) + ROUTES.get((method, segments[-2]), [])
+    if not routes and method == "GET":
         return None
-    format, operation, needed_key = ENDINGS[ending]
-    stem, model = path.removesuffix(ending), None
-    provider = provider_at(authority.rpartition("@")[2].partition(":")[0].lower())
-    if format == "ollama" and provider not in (None, "ollama"):
-        return None
-    if format.startswith("bedrock"):
-        if "/model/" not in stem:
-            return None
-        # A model may be an ARN, whose colons and slashes are escaped.
-        model = stem.partition("/model/")[2].replace("%3A", ":").replace("%2F", "/")
-        operation = "embeddings" if "embed" in model else operation
-    elif ending.startswith(":"):
-        model = stem.rpartition("/")[2]
-        if model == "count-tokens" or (ending == ":predict" and ("embed" not in model or "/publishers/" not in stem)):
-            return None
-        if format == "anthropic" and "/publishers/anthropic/" not in stem:
-            if "/publishers/" not in stem:
-                return None
-            format = "openai_chat"  # as Mistral and other publishers on Vertex speak
-        provider = provider or ("vertex" if "/publishers/" in stem else None)
-    elif "/openai/deployments/" in stem:
-        model, provider = stem.rpartition("/")[2], provider or "azure"
-    elif format == "anthropic" and not stem.endswith("/v1"):
-        return None
-    return Endpoint(
-        format,
-        provider or format.partition("_")[0],
-        operation,
-        model,
-        "stream" in ending,
-        None if provider else needed_key,
-    )
+    host = authority.rpartition("@")[2].partition(":")[0].lower()
+    endpoint = _routed(method, routes, provider_at(host), segments)
+    if endpoint is not None:
+        endpoint.host = host
+    return endpoint
+
+
+def _routed(method: str, routes: list[Route], provider: str | None, segments: list[str]) -> Endpoint | None:
+    for ending, format, operation, needed_key in routes:
+        pairs = list(zip(reversed(ending), reversed(segments), strict=False))
+        if len(pairs) == len(ending) and all(wanted in ("*", given) for wanted, given in pairs):
+            endpoint = Endpoint(format, provider or "", operation, None, False, None if provider else needed_key)
+            endpoint.id = next((given for wanted, given in pairs if wanted == "*"), "")
+            endpoint.fetches = method == "GET"
+            if deployment := "/".join(segments).partition("/openai/deployments/")[2].partition("/")[0]:
+                endpoint.model, endpoint.provider, endpoint.needed_key = deployment, provider or "azure", None
+            locate = getattr(MODULES[format], "locate", None)
+            if locate is None or locate(endpoint, segments):
+                endpoint.provider = endpoint.provider or endpoint.format.partition("_")[0]
+                return endpoint
+    return unknown.endpoint_at(provider, segments) if method == "POST" else None
 
 
 def provider_at(host: str) -> str | None:

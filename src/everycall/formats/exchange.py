@@ -14,6 +14,65 @@ Json = dict[str, Any]
 WRONG_SHAPE = (ValueError, TypeError, LookupError, AttributeError, RecursionError)
 OBJECTS = msgspec.json.Decoder(dict)
 SURROGATE = re.compile(rb"\\\\|\\ud[89ab]..\\ud[c-f]..|(\\ud[89a-f]..)", re.IGNORECASE)
+# A body that has a model, and one of these, asks something of it. A car or a phone has a model too.
+ASKING_KEYS = frozenset({"messages", "prompt", "input", "inputs", "contents", "texts", "documents", "max_tokens"})
+# Any program may use these, so with them the model must be of one of the families.
+COMMON_KEYS = frozenset({"text", "query", "question", "message", "content", "image", "audio", "instructions"})
+FAMILIES = ("gpt", "claude", "gemini", "gemma", "llama", "mistral", "qwen", "deepseek", "embed", "rerank", "whisper")
+# With one of these it is the log of a request, on its way to a tracing service.
+ANSWER_KEYS = frozenset({"response", "choices", "completion", "usage"})
+
+
+class Endpoint:
+    """`model` and `streamed` are what the URL says, which for many formats is nothing."""
+
+    __slots__ = ("fetches", "format", "host", "id", "model", "needed_key", "operation", "provider", "streamed")
+
+    def __init__(
+        self, format: str, provider: str, operation: str, model: str | None, streamed: bool, needed_key: bytes | None
+    ) -> None:
+        self.format = format
+        self.provider = provider
+        self.operation = operation  # chat, completions, embeddings, ...
+        self.model = model
+        self.streamed = streamed
+        self.needed_key = needed_key  # None if the URL leaves no doubt; empty if it says nothing
+        self.host: str | None = None
+        self.id = ""  # the last one in its path
+        self.fetches = False  # whether it asks nothing new, but may bring the answers to earlier requests
+
+    def confirmed_by(self, body: bytes) -> bool:
+        """Whether a request to this URL is for a model. Only a path that other services use needs the body."""
+        key = self.needed_key
+        if key is None:
+            return True
+        if key and all(map(body.__contains__, key.split())):
+            return True
+        return b'"model"' in body and asks_a_model(body)
+
+
+def asks_a_model(body: bytes) -> bool:
+    try:
+        fields = Fields(body)
+        model = fields["model"]
+    except WRONG_SHAPE:
+        return False
+    keys = fields.raw.keys()
+    if type(model) is not str or not ANSWER_KEYS.isdisjoint(keys):
+        return False
+    return not ASKING_KEYS.isdisjoint(keys) or (
+        not COMMON_KEYS.isdisjoint(keys) and any(family in model.lower() for family in FAMILIES)
+    )
+
+
+class Fields:
+    """A JSON object whose values are decoded when they are asked for. One that is absent is None."""
+
+    def __init__(self, body: bytes) -> None:
+        self.raw: dict[str, msgspec.Raw] = decode(body, dict[str, msgspec.Raw])
+
+    def __getitem__(self, key: str) -> Any:
+        return decode(self.raw[key]) if key in self.raw else None
 
 
 class Tokens(msgspec.Struct):

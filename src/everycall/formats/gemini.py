@@ -8,16 +8,25 @@ import msgspec
 
 from everycall.formats import exchange, parts
 from everycall.formats.deltas import append_text, joined, merge
-from everycall.formats.exchange import Json, Reply, Request, Tokens, version_of
+from everycall.formats.exchange import Endpoint, Json, Reply, Request, Tokens, version_of
 from everycall.formats.parts import Answers, Layout, Part, ToolCall, ToolResult, media_at, part_at
 
 LAYOUT = Layout(
+    routes={
+        "POST /*:generateContent": ("chat", None),
+        "POST /*:streamGenerateContent": ("chat", None),
+        "POST /*:embedContent": ("embeddings", None),
+        "POST /*:batchEmbedContents": ("embeddings", None),
+        "POST /*:predict": ("embeddings", None),
+    },
     instructions=("systemInstruction", "system_instruction"),
     history=("contents",),
     tools=("tools",),
     settings=("generationConfig", "generation_config"),
     call_path=("candidates", "content", "parts"),
     call_keys=("functionCall",),
+    streamed_text=("text", "data", "code"),
+    streamed_calls=("functionCall",),
 )
 ANSWER_KEYS = ("candidates", "promptFeedback", "usageMetadata", "embedding", "embeddings", "predictions")
 TEXT_KEYS = {"text", "thought", "thoughtSignature"}
@@ -31,6 +40,15 @@ class Body(msgspec.Struct):
     tools: Any = None
     instructions: Any = msgspec.field(default=None, name="systemInstruction")
     system_instruction: Any = None
+
+
+def locate(endpoint: Endpoint, path: list[str]) -> bool:
+    """For any of Google's `model:verb`."""
+    endpoint.model, endpoint.streamed = endpoint.id, path[-1].startswith(":stream")
+    if "publishers" in path:
+        endpoint.provider = endpoint.provider or "vertex"
+    # Any model server may have a `predict`.
+    return path[-1] != ":predict" or ("embed" in endpoint.id and "publishers" in path)
 
 
 def read_request(body: bytes) -> Request:

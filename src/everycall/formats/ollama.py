@@ -2,16 +2,31 @@
 
 from everycall.formats import openai_chat
 from everycall.formats.deltas import joined, merge
-from everycall.formats.exchange import Json, Reply, Request, Tokens, decode
+from everycall.formats.exchange import Endpoint, Json, Reply, Request, Tokens, decode
 from everycall.formats.parts import Answers, Layout
 
-LAYOUT = Layout(instructions=("system",), settings=("options",))  # and the rest as in OpenAI's chat
+LAYOUT = Layout(  # and the rest as in OpenAI's chat
+    routes={
+        "POST /api/chat": ("chat", b'"model" "messages"'),
+        "POST /api/generate": ("completions", b'"model" "prompt"'),
+        "POST /api/embed": ("embeddings", b'"model" "input"'),
+        "POST /api/embeddings": ("embeddings", b'"model" "prompt"'),
+    },
+    instructions=("system",),
+    settings=("options",),
+    streamed_text=("content", "thinking", "response"),
+    streamed_calls=("tool_calls",),
+)
 GROWING = frozenset({"content", "thinking", "response", "tool_calls", "logprobs"})
 ANSWER_KEYS = ("message", "response", "embeddings", "embedding")
 
 
 class Body(openai_chat.Body):
     stream: bool | None = True
+
+
+def locate(endpoint: Endpoint, path: list[str]) -> bool:
+    return endpoint.provider in ("", "ollama")
 
 
 def read_request(body: bytes) -> Request:

@@ -12,10 +12,18 @@ from everycall.formats.exchange import Json, Reply, Request, Tokens, version_of
 from everycall.formats.parts import Answers, Layout, Part, ToolCall, ToolResult, media_at, part_at
 
 LAYOUT = Layout(
+    routes={
+        "POST /chat/completions": ("chat", None),
+        "POST /agents/completions": ("chat", b'"agent_id" "messages"'),
+        "POST /completions": ("completions", b'"model" "prompt"'),
+        "POST /embeddings": ("embeddings", b'"model" "input"'),
+    },
     history=("messages", "input", "prompt"),
     tools=("tools", "functions"),
     call_path=("choices", "message", "delta", "tool_calls"),
     call_keys=("function", "custom", "function_call"),
+    streamed_text=("content", "text", "refusal", "reasoning", "reasoning_content", "arguments", "input", "transcript"),
+    streamed_calls=("tool_calls",),
 )
 GROWING = frozenset(
     {"content", "refusal", "reasoning", "reasoning_content", "reasoning_details", "annotations", "arguments", "input"}
@@ -141,7 +149,7 @@ def read_block(block: Json) -> Iterator[Part]:
             yield _call({"function": value}, block, (key,))
         elif key == "tool_calls":
             for index, call in enumerate(value):
-                yield _call(call, block, (key, index, "custom" if call.get("custom") else "function"))
+                yield _call(call, block, (key, index, "custom" if _is_custom(call) else "function"))
         elif key == "images" and type(value) is list:  # Ollama's are base64, and OpenRouter's are blocks
             for index in range(len(value)):
                 image = media_at("image", block, key, index, "image_url", "url")
@@ -159,9 +167,14 @@ def tool_calls(message: Json) -> list[ToolCall]:
     return [tool for call in calls if (tool := _tool_call(call))]
 
 
+def _is_custom(call: Json) -> bool:
+    """Some servers send a `custom` with empty fields beside every `function`."""
+    return bool((call.get("custom") or {}).get("name"))
+
+
 def _tool_call(call: Json) -> ToolCall | None:
-    if custom := call.get("custom"):
-        return ToolCall(call.get("id"), custom["name"], custom.get("input"))
+    if _is_custom(call):
+        return ToolCall(call.get("id"), call["custom"]["name"], call["custom"].get("input"))
     if (function := call.get("function")) and function.get("name"):
         return ToolCall(call.get("id"), function["name"], exchange.parsed_arguments(function.get("arguments", "")))
     return None

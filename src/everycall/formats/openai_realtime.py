@@ -2,9 +2,9 @@
 
 from everycall.formats import openai_responses
 from everycall.formats.exchange import Json, Reply, Tokens
-from everycall.formats.parts import Answers, Layout
+from everycall.formats.parts import Layout
 
-LAYOUT = Layout()
+LAYOUT = Layout(routes={"POST /realtime": ("chat", b'"model"')})
 read_request = openai_responses.read_request
 # The text of a spoken answer grows as a written one's does.
 TRANSCRIPT_DELTAS = ("response.output_audio_transcript.delta", "response.audio_transcript.delta", "response.text.delta")
@@ -40,7 +40,3 @@ def summarise(document: Json) -> Reply:
         reply.units["input_audio_seconds"] = usage["seconds"]
     reply.finish_reason = (document.get("status_details") or {}).get("reason") or reply.finish_reason
     return reply
-
-
-def find_answers(document: Json) -> Answers:
-    return []  # the responses format finds them

@@ -11,11 +11,16 @@ from everycall.formats.exchange import Json, Reply, Request, Tokens, version_of
 from everycall.formats.parts import Answers, Layout, Part, ToolCall, ToolResult, media_at, part_at
 
 LAYOUT = Layout(
+    routes={
+        "POST /responses": ("chat", b'"model" "input"'),
+        "POST /responses/compact": ("compact", b'"model"'),
+    },
     instructions=("instructions",),
     history=("input",),
     tools=("tools",),
     call_path=("output", "response", "item"),
     call_types=("function_call", "custom_tool_call"),
+    streamed_text=("delta", "text", "arguments"),
 )
 CLOSING = ("response.completed", "response.incomplete", "response.failed")
 # A delta event: (the item's list that it grows a part of, if any, and the key that it grows)

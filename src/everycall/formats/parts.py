@@ -43,8 +43,11 @@ class Message(msgspec.Struct):
 
 
 class Layout(msgspec.Struct, kw_only=True):
-    """The keys under which a format keeps things."""
+    """Where a format is spoken, and the keys under which it keeps things."""
 
+    # A method and the end of a path, with * for an id: its operation, and what a body must hold (words that spaces
+    # separate) if other services use that path too.
+    routes: dict[str, tuple[str, bytes | None]] = {}
     # In a request:
     instructions: tuple[str, ...] = ()
     history: tuple[str, ...] = ()
@@ -54,6 +57,9 @@ class Layout(msgspec.Struct, kw_only=True):
     call_path: tuple[str, ...] = ()  # by way of these keys,
     call_keys: tuple[str, ...] = ()  # under one of these,
     call_types: tuple[str, ...] = ()  # or with one of these as its "type"
+    # A stream has begun to answer when one of these holds text, or one of these a list or an object:
+    streamed_text: tuple[str, ...] = ("text", "content", "delta")
+    streamed_calls: tuple[str, ...] = ()
 
 
 def part_at(kind: Kind, block: Any, *path: str | int, tool: ToolCall | ToolResult | None = None) -> Part:

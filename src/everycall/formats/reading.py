@@ -1,7 +1,6 @@
 # cython: binding=False
 """Read a whole request or reply in its endpoint's format."""
 
-import importlib
 import re
 from collections.abc import Mapping
 from functools import lru_cache
@@ -9,13 +8,12 @@ from typing import Any
 
 import msgspec
 
-from everycall.formats import bedrock_invoke
-from everycall.formats.endpoints import FORMATS, Endpoint
-from everycall.formats.exchange import WRONG_SHAPE, Json, Reply, Request, Tokens, decode, decode_object
+from everycall.formats import bedrock_invoke, unknown
+from everycall.formats.endpoints import MODULES
+from everycall.formats.exchange import WRONG_SHAPE, Endpoint, Json, Reply, Request, Tokens, decode, decode_object
 from everycall.formats.framing import Frames, decompressor
 from everycall.formats.parts import ToolCall, ToolResult
 
-MODULES = {name: importlib.import_module(f"everycall.formats.{name}") for name in FORMATS}
 DONE = b"[DONE]"
 MAX_TOKENS = 2**53
 
@@ -30,8 +28,9 @@ def read_request(endpoint: Endpoint, body: bytes) -> Request:
         request: Request = MODULES[endpoint.format].read_request(body)
         _check_tools([], request.tool_results)
     except WRONG_SHAPE:
-        request = Request(problem=f"the request is not in the {endpoint.format} format")
-    request.model = request.model or endpoint.model
+        request = unknown.read_request(body)
+        request.problem = f"the request is not in the {endpoint.format} format"
+    request.model = request.model if request.model and type(request.model) is str else endpoint.model
     request.streamed = (request.streamed or endpoint.streamed) and endpoint.operation != "embeddings"
     return request
 
@@ -49,6 +48,9 @@ def read_reply(endpoint: Endpoint, status: int, headers: Mapping[str, str], body
             reply = _read_error(body)
         else:
             reply = _read_answer(endpoint, texts, frames.kind != "object", ended_cleanly)
+            if endpoint.format == "unknown":
+                reply.document = reply.problem = None
+                reply.complete = not reply.error and (reply.complete or ended_cleanly)
     if status >= 300:
         reply.error, reply.complete = reply.error or f"HTTP {status}", False
     elif endpoint.format == "bedrock_invoke" and reply.tokens.input_tokens is None:
@@ -79,7 +81,7 @@ def _read_answer(endpoint: Endpoint, texts: list[bytes], is_stream: bool, ended_
             document, closed = format.assemble(events) if is_stream else (events[0], True)
             reply = _checked(format.summarise(document))
     except WRONG_SHAPE:
-        reply, document = Reply(), None if is_stream else events[0]
+        reply, document = _checked(unknown.summarise(unknown.assemble(events)[0])), None if is_stream else events[0]
         problem, closed = f"the reply is not in the {endpoint.format} format", ended_cleanly
     if error:
         document = {**(document or {}), "error": error}
@@ -134,11 +136,6 @@ def _check_tools(calls: list[ToolCall], results: list[ToolResult]) -> None:
 
 
 PRODUCT = re.compile(r"(?:Async)?([A-Za-z][\w.-]{0,40})/(?:Python )?(\d[\w.]{0,20})")
-# Text, reasoning or a tool's arguments in any format, but not the events that open a stream.
-CONTENT = re.compile(
-    rb'"(?:content|text|delta|response|refusal|thinking|reasoning|reasoning_content|arguments|partial_json|input|bytes)"'
-    rb':\s*"[^"]|"(?:functionCall|tool_calls)":\s*[\[{]'
-)
 
 
 @lru_cache(64)
@@ -148,7 +145,16 @@ def client_library(user_agent: str | bytes | None) -> str | None:
     return found and f"{found[1].lower()} {found[2]}"
 
 
-def first_piece_with_content(headers: Mapping[str, str], pieces: list[bytes]) -> int | None:
+@lru_cache(None)
+def _content(format: str) -> re.Pattern[bytes]:
+    """Text, reasoning or a tool's arguments, but not the events that open a stream."""
+    layout = MODULES[format].LAYOUT
+    text, calls = "|".join(layout.streamed_text), "|".join(layout.streamed_calls)
+    return re.compile(rf'"(?:{text})":\s*"[^"]|"(?:{calls})":\s*(?:\[\s*)?\{{'.encode())
+
+
+def first_piece_with_content(endpoint: Endpoint, headers: Mapping[str, str], pieces: list[bytes]) -> int | None:
+    content = _content(endpoint.format)
     scan = b""
     decompress = None
     for position, piece in enumerate(pieces):
@@ -157,6 +163,6 @@ def first_piece_with_content(headers: Mapping[str, str], pieces: list[bytes]) ->
             scan = scan[-64:] + decompress(piece)
         except Exception:  # each decompressor has its own; read_reply() reports the fault
             return None
-        if CONTENT.search(scan):
+        if content.search(scan):
             return position
     return None

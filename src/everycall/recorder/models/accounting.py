@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from typing import TYPE_CHECKING, Any
 
+from everycall.errors import warn
 from everycall.evidence.facts import ModelRequest, Usage
 from everycall.formats import reading
 from everycall.recorder.core.state import count_issue
@@ -20,6 +21,10 @@ if TYPE_CHECKING:
 TOKENS = ("input_tokens", "output_tokens", "cached_input_tokens", "cache_write_tokens", "reasoning_tokens")
 NOT_ON_THE_RUN = ("provider_errors", "parse_errors", "cache_write_tokens")
 MOST_AWAITING_RETRY = 4096
+UNKNOWN_FORMAT = (
+    "a model request is in a format that everycall does not know. Its bodies are kept, but its tool calls are not "
+    "read and its tokens may be missing. To find it: SELECT * FROM model_requests WHERE operation = 'unknown'"
+)
 
 
 class Requests:
@@ -119,6 +124,9 @@ class Accounting:
             count_issue(self._run, "value_capture", "model_request", "request_body_streamed")
         if request.problem:
             count_issue(self._run, "value_capture", "model_request", "request_not_parsed")
+        if endpoint.format == "unknown":
+            count_issue(self._run, "profiler", "model_request", "unknown_format")
+            warn("unknown format", UNKNOWN_FORMAT)
         self._add(usage, "llm_calls" if retried is None else "retries", 1)
         # A request is without usage until its latest attempt reports some.
         if retried is None or retried.reported_usage:

@@ -179,7 +179,7 @@ class Attempt:
             exchange = self.endpoint, self.status, self.headers, b"".join(pieces), whole
             self.reply = Reply() if self.status is None else reading.read_reply(*exchange)
             if self.arrivals and not self.failed_at and self.read_request().streamed:
-                position = reading.first_piece_with_content(self.headers, pieces[: len(self.arrivals)])
+                position = reading.first_piece_with_content(self.endpoint, self.headers, pieces[: len(self.arrivals)])
                 self.first_token_ns = None if position is None else self.arrivals[position]
             self.arrivals = []
         return self.reply
