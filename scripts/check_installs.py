@@ -40,10 +40,10 @@ def wheel(source: Path, output: Path) -> Path:
 def install(name: str, requirement: object, environment: Path) -> Path:
     """The `everycall` command of a new environment."""
     call("uv", "venv", "--python", sys.executable, environment)
-    # pip also leaves bytecode, so its install is the larger.
     call("uv", "tool", "run", "--python", sys.executable, "pip", "--python", environment, "install", requirement)
-    megabytes = sum(path.stat().st_size for path in (environment / "lib").rglob("*") if path.is_file()) / 1e6
-    print(f"{environment.name}: {megabytes:.1f} MB installed")
+    sizes = {path: path.stat().st_size / 1e6 for path in (environment / "lib").rglob("*") if path.is_file()}
+    megabytes = sum(size for path, size in sizes.items() if path.suffix != ".pyc")
+    print(f"{environment.name}: {megabytes:.1f} MB, and {sum(sizes.values()):.1f} MB with the bytecode that pip adds")
     assert megabytes <= LARGEST_MB[name]
     return environment / "bin/everycall"
 
