@@ -96,7 +96,7 @@ def test_an_error_is_still_shown_once_the_run_that_raised_it_is_erased(record):
         exit_code=1,
     )
     assert project.cli("erase", "--where", "entrypoint = 'inner'", "--yes").returncode == 0
-    assert "Error\nKeyError: 'gone'\n" in project.cli("show").stdout
+    assert "Error\nKeyError <redacted>\n" in project.cli("show").stdout
 
 
 def test_a_terminal_gets_colour_and_bars_but_no_recorded_escape(record):

@@ -238,14 +238,16 @@ class Meanings:
         casts.check_literals(operands, common(types))
         for operand in operands if isinstance(node, COMPARISONS) else ():
             inner = operand.unnest()
-            if isinstance(inner, exp.JSONExtract):
-                if any(each.is_string and from_text(each.name) != each.name for each in operands):
-                    raise refusal(
-                        f"The text that is compared with {for_people(inner)} could be meant as JSON",
-                        "Use ->> to compare text, or write a number without quotes, or cast the text to jsonb.",
-                    )
-            elif self._type(operand) == "inexact" and not inner.is_number and not isinstance(inner, exp.Cast):
-                self._through(operand, casts.near(operands))
+            if isinstance(inner, exp.JSONExtract) and any(
+                each.is_string and from_text(each.name) != each.name for each in operands
+            ):
+                raise refusal(
+                    f"The text that is compared with {for_people(inner)} could be meant as JSON",
+                    "Use ->> to compare text, or write a number without quotes, or cast the text to jsonb.",
+                )
+            computed = not inner.is_number and not isinstance(inner, exp.Cast) and operand.arg_key != "query"
+            if computed and self._type(operand) == "inexact" and (template := casts.near(operands)):
+                self._through(operand, template)
 
     def _call(self, name: str, node: exp.Expr, visible: Visible) -> Meaning:
         operands = operands_of(node)

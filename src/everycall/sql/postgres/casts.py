@@ -45,11 +45,11 @@ def check_literals(nodes: Iterable[exp.Expr], target: Type) -> None:
             raise refusal(f"{for_people(node)} is not a whole number", "Write a number without quotes.")
 
 
-def near(constants: Iterable[exp.Expr]) -> str:
+def near(constants: Iterable[exp.Expr]) -> str | None:
     """The template of a float that stands for a numeric: a rounding error away from a constant, it is that constant."""
     numbers = [f"({each.unnest().sql()})" for each in constants if each.unnest().is_number]
     arms = " ".join(f"WHEN abs({{0}} - {number}) < abs({number}) * 4e-16 THEN {number}" for number in numbers)
-    return f"CASE {arms} ELSE {{0}} END" if arms else "{0}"
+    return f"CASE {arms} ELSE {{0}} END" if arms else None
 
 
 def snapped(number: str) -> str:
