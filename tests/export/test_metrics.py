@@ -58,7 +58,7 @@ def test_labels_are_bounded_and_escaped_and_nothing_goes_uncounted(project, stor
 def test_a_period_applies_to_runs_and_their_usage_and_unknown_is_not_zero(project, store):
     for n in (1, 2):
         started = NOON + n * 3600 * SECOND
-        usage = fact(facts.Usage, run_id=run_id(n), provider="p", model="m", llm_calls=n)
+        usage = fact(facts.Usage, run_id=run_id(n), provider="p", model="m", llm_calls=n, started_at=started)
         store.write(fact(facts.Run, run_id=run_id(n), entrypoint="job", started_at=started), usage, session=f"{n}" * 16)
     found = export(project, "--since", "2026-01-01 14:00")
     assert (found["runs", "job", "succeeded"], found["model_requests", "p", "m"]) == (1, 2)

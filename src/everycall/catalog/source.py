@@ -1,6 +1,5 @@
 """A snapshot as a source of relations: all that is the same for a store's directory and for a server."""
 
-from collections import defaultdict
 from collections.abc import Collection, Container, Iterable, Iterator, Sequence
 from datetime import UTC, datetime
 from typing import Any, Protocol, Self
@@ -13,13 +12,14 @@ from everycall.catalog import CATALOG_VERSION, supplied
 from everycall.catalog.binding import Binding, stored_name
 from everycall.evidence import tape, values
 from everycall.evidence.columns import Columns
-from everycall.evidence.facts import TABLES, Dump, Fact, ModelRequest, Run, Usage, session_of
+from everycall.evidence.facts import TABLES, Dump, Fact, ModelRequest, Run, Spend, Usage, session_of
 from everycall.store.reading.columnar import RowType, StagedRows, as_columns
 from everycall.store.reading.snapshot import StoreFile
 
+PRICED = (Usage, Spend, ModelRequest)
 # The facts from which supplied rows are worked out.
 SUPPLIED_FROM: dict[RowType, tuple[type[Fact], ...]] = {
-    supplied.Price: (Usage, ModelRequest),
+    supplied.EveryPrice: PRICED,
     supplied.TapeEvent: (Dump,),
 }
 
@@ -103,6 +103,8 @@ class SnapshotSource[S: Snapshot]:
             staged = StagedRows(row_type, self._scratch)
             if row_type is supplied.TapeEvent:
                 self._stage_events(staged, connection, dump_ids)
+            elif row_type is supplied.Price:
+                staged.add(as_columns(row_type, _prices(connection, needed.intersection(PRICED))))
             else:
                 staged.add(as_columns(row_type, self._supply(row_type, connection)))
             store_rows(connection, row_type, staged)
@@ -146,12 +148,9 @@ class SnapshotSource[S: Snapshot]:
                 return (supplied.StoreFile(*file) for file in self._snapshot.files)
             case supplied.Damage:
                 return self._damage_by_session()
-            case supplied.DeadLetter:
-                return ()
             case supplied.Reading:
                 return [supplied.Reading(self._snapshot.taken_at, int(self._feedback_window() * 1e9))]
-        assert row_type is supplied.Price
-        return _prices(connection)
+        return ()
 
     def _stage_events(
         self, staged: StagedRows, connection: duckdb.DuckDBPyConnection, dump_ids: Collection[str] | None
@@ -178,14 +177,14 @@ def store_rows(
     staged.discard()
 
 
-def _prices(connection: duckdb.DuckDBPyConnection) -> Iterator[supplied.Price]:
+def _prices(connection: duckdb.DuckDBPyConnection, tables: Iterable[RowType]) -> Iterator[supplied.Price]:
     from everycall.catalog import prices
 
-    uses = " UNION ".join(
-        f"SELECT provider, model, started_at // {prices.SLOT_NS} FROM {stored_name(table)}"
-        for table in SUPPLIED_FROM[supplied.Price]
+    uses = " UNION ALL ".join(
+        f"""SELECT DISTINCT {", ".join(name if name in table.__struct_fields__ else "NULL" for name in supplied.RATED_BY)},
+                   started_at // {prices.SLOT_NS} AS slot FROM {stored_name(table)}
+            WHERE provider IS NOT NULL AND model IS NOT NULL AND started_at IS NOT NULL"""
+        for table in tables
     )
-    slots = defaultdict(list)
-    for provider, model, slot in connection.execute(f"{uses} ORDER BY ALL").fetchall():
-        slots[provider, model].append(slot)
-    return prices.prices(settings.load().root, slots)
+    rows = connection.execute(f"SELECT * EXCLUDE (slot), list(DISTINCT slot) FROM ({uses}) GROUP BY ALL").fetchall()
+    return prices.prices(settings.load().root, {prices.Rated(*row[:-1]): sorted(row[-1]) for row in rows})

@@ -51,19 +51,39 @@ class TapeEvent(msgspec.Struct):
 
 
 class Price(msgspec.Struct):
-    """US dollars per million tokens, for requests in a period whose input size is in a range."""
+    """The rates for the facts whose `RATED_BY` fields are these, in a period and a range of input size.
+
+    The named rates are US dollars per million tokens. `reasoning` and `units` are what each adds to those.
+    """
 
     provider: str
     model: str
+    host: str | None
+    response_model: str | None
+    service_tier: str | None
+    speed: str | None
+    iteration_model: str | None
     source: str
     valid_from: int | None
     valid_until: int | None
     above_input_tokens: int | None
     up_to_input_tokens: int | None
-    input: float
-    cached_input: float
-    cache_write: float
+    input: float | None
+    cached_input: float | None
+    cache_write: float | None
     output: float
+    reasoning: float = 0
+    request: float = 0
+    units: dict[str, float] | None = None
+
+
+RATED_BY = Price.__struct_fields__[:7]
+
+
+class EveryPrice(msgspec.Struct):
+    """Has no rows. A `Price` is supplied only for the facts that a query reads, unless it asks for this."""
+
+    provider: str
 
 
 class Reading(msgspec.Struct):

@@ -15,6 +15,7 @@ from typing import ClassVar
 import msgspec
 
 MOST_NAMES_IN_RUN = 64  # Further tenants or subjects are `Alias` facts.
+PAID_SOURCES = ("network", "reported")  # A model request from any other costs nothing.
 NO_REVISION = "none"  # of a session that only writes a rating
 # A histogram of durations is a list of `count << BUCKET_BITS | bucket`. Those under 4 ns have a bucket each. Any other,
 # with its highest bit at position `p`, is in bucket `4 * (p - 1)` plus the two bits below that one.
@@ -294,7 +295,10 @@ class Issue(Fact):
 
 
 class Usage(Fact):
-    """Exact totals of the model requests of one path, whatever single requests were shed."""
+    """Exact totals of the model requests of one path, whatever single requests were shed.
+
+    Most would have a single `Spend`, and hold its fields instead. One with no `source` was written before those existed.
+    """
 
     KEY = ("run_id", "node_id", "provider", "model")
     run_id: str
@@ -312,6 +316,60 @@ class Usage(Fact):
     cached_input_tokens: int | None = None
     cache_write_tokens: int | None = None
     reasoning_tokens: int | None = None
+    itemised: bool = False  # whether it has `Spend` facts, in place of the fields below
+    host: str | None = None
+    tenant: str | None = None
+    feature: str | None = None
+    agent: str | None = None
+    prompt_version: str | None = None
+    instructions_hash: str | None = None
+    source: str | None = None
+    response_model: str | None = None
+    service_tier: str | None = None
+    speed: str | None = None
+    prompt_size: int = 0
+    metered: int = 0
+    unmetered: int = 0
+    units: dict[str, float] | None = None
+    billed_usd: float | None = None
+
+
+class Spend(Fact):
+    """The part of a `Usage` that was asked for in one minute, with the same tags and at the same rates.
+
+    Several may be alike, and they add up: a reply that comes after its request's was settled has `unmetered` -1.
+    """
+
+    KEY = ("run_id", "number")
+    run_id: str
+    number: int
+    node_id: int
+    provider: str
+    model: str
+    started_at: int
+    host: str | None = None
+    tenant: str | None = None
+    feature: str | None = None
+    agent: str | None = None
+    prompt_version: str | None = None
+    instructions_hash: str | None = None
+    source: str | None = None
+    response_model: str | None = None
+    service_tier: str | None = None
+    speed: str | None = None
+    prompt_size: int = 0  # the input tokens of each request, or 0 if they are too few to change a rate
+    metered: int = 0  # requests whose reply gave what they are billed for
+    unmetered: int = 0  # those whose reply has not
+    units: dict[str, float] | None = None  # as in `formats.exchange.Reply`
+    billed_usd: float | None = None
+    llm_calls: int = 0
+    input_tokens: int | None = None
+    output_tokens: int | None = None
+    cached_input_tokens: int | None = None
+    cache_write_tokens: int | None = None
+    reasoning_tokens: int | None = None
+    iteration_of: int | None = None  # the attempt, if it is one of that attempt's iterations
+    iteration_model: str | None = None  # if another model did the work
 
 
 class ModelRequest(Fact):
@@ -351,6 +409,14 @@ class ModelRequest(Fact):
     response_state: str = "pending"
     response_cid: bytes | None = None
     generation: int = 0
+    host: str | None = None
+    source: str | None = None  # None in one that was written before there was `Spend`
+    service_tier: str | None = None
+    speed: str | None = None
+    tenant: str | None = None
+    feature: str | None = None
+    units: dict[str, float] | None = None
+    billed_usd: float | None = None
 
 
 class ToolCall(Fact):
@@ -436,6 +502,7 @@ TABLES: tuple[type[Fact], ...] = (
     Retrieval,
     Feedback,
     Alias,
+    Spend,
 )
 # Always settled, shared by every process of a revision, and possibly written by more than one of them.
 DICTIONARY: tuple[type[Fact], ...] = (Revision, Function, CallSite, Path)

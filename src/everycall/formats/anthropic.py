@@ -7,7 +7,7 @@ import msgspec
 
 from everycall.formats import exchange, gemini, parts
 from everycall.formats.deltas import joined, merge
-from everycall.formats.exchange import Endpoint, Json, Reply, Request, Tokens, version_of
+from everycall.formats.exchange import Endpoint, Iteration, Json, Reply, Request, Tokens, version_of
 from everycall.formats.parts import Answers, Layout, Part, ToolCall, ToolResult, media_at, part_at
 
 LAYOUT = Layout(
@@ -82,11 +82,21 @@ def assemble(events: list[Json]) -> tuple[Json, bool]:
 
 
 def summarise(document: Json) -> Reply:
+    usage = document.get("usage") or {}
+    # The top-level counts leave out the iterations that compact the context or ask an advisor.
+    extra = [each for each in usage.get("iterations") or () if each.get("type") != "message"]
+    iterations = [_iteration(each, document.get("stop_reason") is not None) for each in (usage, *extra)]
+    counts = zip(*(msgspec.structs.astuple(each.tokens) for each in iterations), strict=True)
     return Reply(
         response_id=document.get("id"),
         response_model=document.get("model"),
         finish_reason=document.get("stop_reason"),
-        tokens=_tokens(document.get("usage") or {}, finished=document.get("stop_reason") is not None),
+        tokens=Tokens(*(exchange.total(*each) for each in counts)) if extra else iterations[0].tokens,
+        units=iterations[0].units,
+        iterations=iterations if extra else [],
+        billed_usd=exchange.billed(usage),
+        service_tier=usage.get("service_tier"),
+        speed=usage.get("speed"),
         tool_calls=parts.tools_in(ToolCall, document["content"], read_block),
         tool_results=parts.tools_in(ToolResult, document["content"], read_block),
     )
@@ -112,13 +122,14 @@ def read_block(block: Json) -> Iterator[Part]:
         yield from media_at(source.get("media_type", kind), block, "source", "url" if "url" in source else "data")
 
 
-def _tokens(usage: Json, finished: bool) -> Tokens:
-    # The tokens spent on compacting the context are listed only among the iterations.
-    parts = [usage, *(part for part in usage.get("iterations") or () if part.get("type") == "compaction")]
-    fresh, written, cached, stored = (
-        exchange.total(*(part.get(key) for part in parts))
-        for key in ("input_tokens", "output_tokens", "cache_read_input_tokens", "cache_creation_input_tokens")
-    )
-    thinking = (usage.get("output_tokens_details") or {}).get("thinking_tokens")
+def _iteration(usage: Json, finished: bool) -> Iteration:
+    cached, stored = usage.get("cache_read_input_tokens"), usage.get("cache_creation_input_tokens")
+    sent = exchange.total(usage.get("input_tokens"), cached, stored)
     # The output count that opens a stream is no count of what followed.
-    return Tokens(exchange.total(fresh, cached, stored), written if finished else None, cached, stored, thinking)
+    written = usage.get("output_tokens") if finished else None
+    thinking = (usage.get("output_tokens_details") or {}).get("thinking_tokens")
+    units = exchange.units(
+        cache_write_1h_tokens=(usage.get("cache_creation") or {}).get("ephemeral_1h_input_tokens"),
+        web_searches=(usage.get("server_tool_use") or {}).get("web_search_requests"),
+    )
+    return Iteration(usage.get("model"), Tokens(sent, written, cached, stored, thinking), units)

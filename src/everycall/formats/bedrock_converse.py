@@ -85,9 +85,12 @@ def summarise(document: Json) -> Reply:
     cached = usage.get("cacheReadInputTokens", usage.get("cacheReadInputTokenCount"))
     stored = usage.get("cacheWriteInputTokens", usage.get("cacheWriteInputTokenCount"))
     sent = exchange.total(usage.get("inputTokens"), cached, stored)
+    for_an_hour = [each.get("inputTokens") for each in usage.get("cacheDetails") or () if each.get("ttl") == "1h"]
     return Reply(
         finish_reason=document.get("stopReason"),
         tokens=Tokens(sent, usage.get("outputTokens"), cached, stored),
+        units=exchange.units(cache_write_1h_tokens=exchange.total(*for_an_hour)),
+        service_tier=(document.get("serviceTier") or {}).get("type"),
         tool_calls=parts.tools_in(ToolCall, blocks, read_block),
         tool_results=parts.tools_in(ToolResult, blocks, read_block),
     )

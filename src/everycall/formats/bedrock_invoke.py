@@ -15,6 +15,13 @@ LAYOUT = Layout(
     streamed_text=("bytes",),
 )
 METRICS = "amazon-bedrock-invocationMetrics"
+# Bedrock's own counts: the word for each in a header, and in a stream's metrics.
+COUNTED = {
+    "input": "input",
+    "output": "output",
+    "cache-read-input": "cacheReadInput",
+    "cache-write-input": "cacheWriteInput",
+}
 # Where the plain text formats of Llama, Titan, Mistral and Cohere put their text and their reason for stopping.
 TEXTS = ("generation", "outputText", "text", "completion")
 LISTS = ("outputs", "results", "generations")
@@ -67,7 +74,7 @@ def summarise(document: Json) -> Reply:
         answer = next((document[key][0] for key in LISTS if document.get(key)), document)
         reply = Reply(finish_reason=next((answer[key] for key in REASONS if answer.get(key)), None))
     if reply.tokens.input_tokens is None and (metrics := document.get(METRICS)):
-        reply.tokens = Tokens(metrics.get("inputTokenCount"), metrics.get("outputTokenCount"))
+        reply.tokens = _tokens(*(metrics.get(f"{kind}TokenCount") for kind in COUNTED.values()))
     return reply
 
 
@@ -79,5 +86,9 @@ def find_answers(document: Json) -> Answers:
 
 def header_tokens(headers: Mapping[str, str]) -> Tokens:
     """Bedrock's own counts, for a family whose reply has none that we read."""
-    counts = (headers.get(f"x-amzn-bedrock-{side}-token-count", "") for side in ("input", "output"))
-    return Tokens(*(int(count) if count.isdecimal() and len(count) < 16 else None for count in counts))
+    counts = (headers.get(f"x-amzn-bedrock-{side}-token-count", "") for side in COUNTED)
+    return _tokens(*(int(count) if count.isdecimal() and len(count) < 16 else None for count in counts))
+
+
+def _tokens(fresh: int | None, written: int | None, cached: int | None, stored: int | None) -> Tokens:
+    return Tokens(exchange.total(fresh, cached, stored), written, cached, stored)

@@ -4,6 +4,8 @@ import importlib
 
 from everycall.formats import unknown
 from everycall.formats.exchange import Endpoint as Endpoint
+from everycall.formats.providers import provider_at as provider_at
+from everycall.formats.providers import provider_of
 
 # Each wire format, by the name of its module. Where several could read a stored body, the first does.
 FORMATS = (
@@ -18,27 +20,6 @@ FORMATS = (
     "unknown",
 )
 MODULES = {name: importlib.import_module(f"everycall.formats.{name}") for name in FORMATS}
-DOMAINS = {
-    "api.openai.com": "openai",
-    "openai.azure.com": "azure",
-    "cognitiveservices.azure.com": "azure",
-    "ai.azure.com": "azure",
-    "api.anthropic.com": "anthropic",
-    "generativelanguage.googleapis.com": "gemini",
-    "api.cerebras.ai": "cerebras",
-    "api.deepinfra.com": "deepinfra",
-    "api.deepseek.com": "deepseek",
-    "api.fireworks.ai": "fireworks",
-    "api.groq.com": "groq",
-    "api.mistral.ai": "mistral",
-    "api.perplexity.ai": "perplexity",
-    "api.together.ai": "together",
-    "api.together.xyz": "together",
-    "api.x.ai": "xai",
-    "ollama.com": "ollama",
-    "openrouter.ai": "openrouter",
-    "router.huggingface.co": "huggingface",
-}
 MAX_REMEMBERED = 256
 
 type Route = tuple[list[str], str, str, bytes | None]  # a path's last segments, format, operation, needed key
@@ -87,10 +68,11 @@ def _endpoint(method: str, address: str) -> Endpoint | None:
     routes = ROUTES.get((method, segments[-1]), []) + ROUTES.get((method, segments[-2]), [])
     if not routes and method == "GET":
         return None
-    host = authority.rpartition("@")[2].partition(":")[0].lower()
+    host = authority.rpartition("@")[2].lower()
+    host = host[: host.find("]") + 1] or host.partition(":")[0]
     endpoint = _routed(method, routes, provider_at(host), segments)
     if endpoint is not None:
-        endpoint.host = host
+        endpoint.host, endpoint.provider = host, provider_of(host, path) or endpoint.provider
     return endpoint
 
 
@@ -108,11 +90,3 @@ def _routed(method: str, routes: list[Route], provider: str | None, segments: li
                 endpoint.provider = endpoint.provider or endpoint.format.partition("_")[0]
                 return endpoint
     return unknown.endpoint_at(provider, segments) if method == "POST" else None
-
-
-def provider_at(host: str) -> str | None:
-    if host.endswith(".googleapis.com") and "aiplatform" in host:
-        return "vertex"
-    if host.endswith((".amazonaws.com", ".api.aws")) and "bedrock" in host:
-        return "bedrock"
-    return next((name for domain, name in DOMAINS.items() if f".{host}".endswith(f".{domain}")), None)

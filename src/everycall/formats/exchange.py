@@ -178,6 +178,28 @@ def parsed_arguments(arguments: Any) -> Any:
         return arguments
 
 
+def units(**counts: Any) -> dict[str, float]:
+    """Those that are counted, for `Reply.units`."""
+    return {name: count for name, count in counts.items() if count}
+
+
+def billed(usage: Json) -> Any:
+    """The dollars that OpenRouter, Perplexity or xAI put in a usage object of any format."""
+    if (cost := usage.get("cost")) is None:
+        ticks = usage.get("cost_in_usd_ticks")
+        return ticks / 1e10 if type(ticks) is int else None
+    if type(cost) is dict:
+        return cost.get("total_cost")
+    # With the customer's own key, the gateway bills nothing and the provider does.
+    return None if cost == 0 and usage.get("is_byok") else cost
+
+
+def with_hidden_output(usage: Json, sent: Any, written: Any) -> Any:
+    """The output, with the thinking that some servers count only in their total."""
+    counted = usage.get("total_tokens")
+    return max(written, counted - sent) if type(sent) is type(written) is type(counted) is int else written
+
+
 def total(*counts: int | None) -> int | None:
     reported = [count for count in counts if count is not None]
     return sum(reported) if reported else None

@@ -30,6 +30,13 @@ LAYOUT = Layout(
 )
 ANSWER_KEYS = ("candidates", "promptFeedback", "usageMetadata", "embedding", "embeddings", "predictions")
 TEXT_KEYS = {"text", "thought", "thoughtSignature"}
+DETAILS = {
+    "promptTokensDetails": "input_{}_tokens",
+    "toolUsePromptTokensDetails": "input_{}_tokens",
+    "cacheTokensDetails": "cache_{}_read_tokens",
+    "candidatesTokensDetails": "output_{}_tokens",
+}
+MODALITIES = {"AUDIO": "audio", "IMAGE": "image", "DOCUMENT": "image", "VIDEO": "video"}
 PATH_STEP = re.compile(r"""\.([^.\[]+)|\[(\d{1,6})\]|\[['"](.*?)['"]\]""")
 
 
@@ -120,11 +127,15 @@ def summarise(document: Json) -> Reply:
         raise ValueError("no answer")
     candidates = document.get("candidates") or [{}]
     blocks = [block for candidate in candidates for block in candidate.get("content", {}).get("parts", ())]
+    usage = document.get("usageMetadata") or {}
+    tier = usage.get("serviceTier") or (usage.get("trafficType") or "").removeprefix("ON_DEMAND_")
     return Reply(
         response_id=document.get("responseId"),
         response_model=document.get("modelVersion"),
         finish_reason=candidates[0].get("finishReason") or document.get("promptFeedback", {}).get("blockReason"),
-        tokens=_tokens(document),
+        tokens=_tokens(document, usage),
+        units=_units(document, usage),
+        service_tier=tier.lower(),
         tool_calls=parts.tools_in(ToolCall, blocks, read_block),
         tool_results=parts.tools_in(ToolResult, blocks, read_block),
     )
@@ -166,8 +177,20 @@ def read_block(block: Json) -> Iterator[Part]:
                 yield from media_at(inner.get("mimeType") or inner.get("mime_type"), block, key, place)
 
 
-def _tokens(document: Json) -> Tokens:
-    usage = document.get("usageMetadata") or {}
+def _units(document: Json, usage: Json) -> dict[str, float]:
+    units: dict[str, float] = {}
+    for key, unit in DETAILS.items():
+        for detail in usage.get(key) or ():
+            if (modality := MODALITIES.get(detail.get("modality"))) and (count := detail.get("tokenCount")):
+                units[unit.format(modality)] = units.get(unit.format(modality), 0) + count
+    groundings = [candidate.get("groundingMetadata") or {} for candidate in document.get("candidates") or ()]
+    if queries := {query for each in groundings for query in each.get("webSearchQueries") or () if query}:
+        # Before Gemini 3, a grounded prompt is billed once, however many searches it took.
+        units["web_searches"] = 1 if re.search(r"gemini-[12]\b", document.get("modelVersion") or "") else len(queries)
+    return units
+
+
+def _tokens(document: Json, usage: Json) -> Tokens:
     embedded = [
         prediction["embeddings"]["statistics"]["token_count"]
         for prediction in document.get("predictions", ())

@@ -123,11 +123,16 @@ def _is_whole(call: Json) -> bool:
 
 def summarise(document: Json) -> Reply:
     choices = [] if "data" in document else document["choices"]
+    usage = document.get("usage") or (document.get("x_groq") or {}).get("usage") or {}
+    tokens, units = _read_usage(usage)
     return Reply(
         response_id=document.get("id"),
         response_model=document.get("model"),
         finish_reason=choices[0].get("finish_reason") if choices else None,
-        tokens=_tokens(document.get("usage") or (document.get("x_groq") or {}).get("usage") or {}),
+        tokens=tokens,
+        units=units,
+        billed_usd=exchange.billed(usage),
+        service_tier=document.get("service_tier"),
         tool_calls=[call for choice in choices for call in tool_calls(choice.get("message") or {})],
     )
 
@@ -190,11 +195,22 @@ def _result(sent: Json) -> ToolResult:
     return ToolResult(sent.get("tool_call_id"), sent.get("content"), name=sent.get("name") or sent.get("tool_name"))
 
 
-def _tokens(usage: Json) -> Tokens:
+def _read_usage(usage: Json) -> tuple[Tokens, dict[str, float]]:
     sent, written = usage.get("prompt_tokens"), usage.get("completion_tokens")
-    cache = usage.get("prompt_tokens_details") or {}
-    reasoning = (usage.get("completion_tokens_details") or {}).get("reasoning_tokens")
-    # Some compatible servers count reasoning apart from the completion, which their total gives away.
-    if reasoning and written is not None and usage.get("total_tokens") == (sent or 0) + written + reasoning:
-        written += reasoning
-    return Tokens(sent, written, cache.get("cached_tokens"), cache.get("cache_write_tokens"), reasoning)
+    if sent is None and written is None:  # as in Voyage's embeddings
+        sent = usage.get("total_tokens")
+    prompt, completion = usage.get("prompt_tokens_details") or {}, usage.get("completion_tokens_details") or {}
+    # Databricks, Modal and Perplexity have details at the top.
+    cached = prompt.get("cached_tokens", usage.get("cache_read_input_tokens"))
+    reasoning = completion.get("reasoning_tokens", usage.get("reasoning_tokens"))
+    cited, searches = usage.get("citation_tokens"), usage.get("num_search_queries")
+    if cited is not None or searches is not None:  # Perplexity counts these apart, and not in its total
+        written = exchange.total(written, reasoning, cited)
+    units = exchange.units(
+        input_audio_tokens=prompt.get("audio_tokens"),
+        output_audio_tokens=completion.get("audio_tokens"),
+        output_citation_tokens=cited,
+        web_searches=searches,
+    )
+    written = exchange.with_hidden_output(usage, sent, written)
+    return Tokens(sent, written, cached, prompt.get("cache_write_tokens"), reasoning), units

@@ -96,11 +96,14 @@ def summarise(document: Json) -> Reply:
         finish_reason=(document.get("incomplete_details") or {}).get("reason") or status,
         tokens=Tokens(
             usage.get("input_tokens"),
-            usage.get("output_tokens"),
-            cache.get("cached_tokens"),
+            exchange.with_hidden_output(usage, usage.get("input_tokens"), usage.get("output_tokens")),
+            cache.get("cached_tokens", cache.get("cache_read_input_tokens")),
             cache.get("cache_write_tokens"),
             (usage.get("output_tokens_details") or {}).get("reasoning_tokens"),
         ),
+        units=_searches(document) if usage else {},
+        billed_usd=exchange.billed(usage),
+        service_tier=document.get("service_tier"),
     )
     reply.tool_results = [_result(item) for item in document["output"] if _is_output(item)]
     answered = {result.id for result in reply.tool_results}
@@ -111,6 +114,19 @@ def summarise(document: Json) -> Reply:
                 reply.tool_results.append(_result(item))
             call.hosted = call.hosted or call.id in answered
     return reply
+
+
+def _searches(document: Json) -> dict[str, float]:
+    """As the reply counts them, or else by its calls. Opening a page that a search found is free."""
+    kinds = [item["type"] for item in document["output"] if _action(item) in (None, "search")]
+    counted = ((document.get("tool_usage") or {}).get("web_search") or {}).get("num_requests")
+    return exchange.units(
+        web_searches=counted or kinds.count("web_search_call"), storage_searches=kinds.count("file_search_call")
+    )
+
+
+def _action(item: Json) -> Any:
+    return action.get("type") if type(action := item.get("action")) is dict else None
 
 
 def find_answers(document: Json) -> Answers:

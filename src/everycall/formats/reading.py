@@ -16,6 +16,7 @@ from everycall.formats.parts import ToolCall, ToolResult
 
 DONE = b"[DONE]"
 MAX_TOKENS = 2**53
+COUNTS = list[int | None]
 
 
 def keys_of(field: str) -> tuple[str, ...]:
@@ -122,9 +123,27 @@ def _checked(reply: Reply) -> Reply:
     reply.response_id, reply.response_model, reply.finish_reason = (
         str(label) if label else None for label in (reply.response_id, reply.response_model, reply.finish_reason)
     )
-    counts = msgspec.convert(msgspec.structs.astuple(reply.tokens), list[int | None], strict=False)
-    reply.tokens = Tokens(*(count if count is not None and 0 <= count < MAX_TOKENS else None for count in counts))
+    if reply.service_tier is not None or reply.speed is not None:
+        reply.service_tier, reply.speed = _word(reply.service_tier), _word(reply.speed)
+    if reply.billed_usd is not None and not _is_amount(reply.billed_usd):
+        reply.billed_usd = None
+    usage: Any
+    for usage in (reply, *reply.iterations):
+        counts = msgspec.convert(msgspec.structs.astuple(usage.tokens), COUNTS, strict=False)
+        usage.tokens = Tokens(*[count if count is not None and 0 <= count < MAX_TOKENS else None for count in counts])
+        if usage.units:
+            usage.units = {name: float(count) for name, count in usage.units.items() if _is_amount(count)}
+    for iteration in reply.iterations:
+        iteration.model = _word(iteration.model)
     return reply
+
+
+def _word(label: Any) -> str | None:
+    return label if type(label) is str and label else None
+
+
+def _is_amount(number: Any) -> bool:
+    return type(number) in (int, float) and bool(0 <= number < MAX_TOKENS)
 
 
 def _check_tools(calls: list[ToolCall], results: list[ToolResult]) -> None:

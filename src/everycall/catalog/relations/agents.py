@@ -11,11 +11,11 @@ _SPAN_TAGS = ("tenant", "feature", "conversation_id", "service", "revision_id", 
 
 SPANS = Relation(
     "spans",
-    "One per model request, tool call or retrieval, with its run's tenant, feature and versions.",
+    "One per model request, tool call or retrieval, with its tenant, feature and versions.",
     f"""(
         SELECT run_id, {MODEL_REQUEST_ID.sql} AS span_id, 'model_request' AS kind, model AS name, "call", status,
                started_at, duration_ns, provider, agent, prompt_version, instructions_hash, tool_schema_version,
-               client_library, input_tokens, output_tokens
+               client_library, input_tokens, output_tokens, tenant AS own_tenant, feature AS own_feature
         FROM $ModelRequest
         UNION ALL BY NAME
         SELECT run_id, {numbered_id("tool", "number")} AS span_id, 'tool_call' AS kind, name, "call", status,
@@ -44,7 +44,8 @@ SPANS = Relation(
         ),
         RETRIEVALS.like("corpus_version"),
         RETRIEVALS.like("embedding_version"),
-        *(RUNS.like(name, f"run.{name}") for name in _SPAN_TAGS),
+        *(RUNS.like(name, f"coalesce(own_{name}, run.{name})") for name in _SPAN_TAGS[:2]),
+        *(RUNS.like(name, f"run.{name}") for name in _SPAN_TAGS[2:]),
     ),
     {"run": f"(SELECT run_id AS id, {', '.join(_SPAN_TAGS)} FROM $Run) AS run ON run.id = run_id"},
 )

@@ -13,7 +13,7 @@ from everycall.catalog.relations.identity import (
 )
 from everycall.catalog.relations.runs import TOKEN_COLUMNS, USAGE_COVERAGE
 
-_TRAILS = f"""(
+TRAILS = f"""(
     WITH RECURSIVE
     step AS MATERIALIZED (
         SELECT revision_id, node_id, parent_node_id, depth, coalesce(fqn, {UNKNOWN}) AS fqn
@@ -75,7 +75,7 @@ CALLING_CONTEXTS = Relation(
         column("recursion_folded", "BOOLEAN", "Whether deeper recursive calls were counted in this row."),
         column("overflow_reason", "VARCHAR?", "Why several paths share this row.", "node.overflow_reason"),
     ),
-    node_lookup("node_id", "revision_id") | lookup(_TRAILS, "trail", "node_id", "node_id", "revision_id"),
+    node_lookup("node_id", "revision_id") | lookup(TRAILS, "trail", "node_id", "node_id", "revision_id"),
 )
 
 LLM_USAGE = Relation(

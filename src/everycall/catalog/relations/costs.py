@@ -2,14 +2,21 @@
 
 from everycall.catalog.declare import Relation, column, instant
 from everycall.catalog.relations.complete import LLM_USAGE
+from everycall.catalog.relations.identity import REVISION_ID, RUN_ID
+from everycall.catalog.relations.models import MODEL_REQUESTS, PATH, PATH_LOOKUPS
+from everycall.catalog.relations.pricing import TOKENS, dollars, price_lookup, priced
+from everycall.catalog.relations.runs import RUNS
 
 PRICES = Relation(
     "prices",
-    "One per model that was used or that `everycall-prices.toml` names, period of use and tier of input size.",
-    "$Price",
+    "One per model that was used or that `everycall-prices.toml` names, service tier, period of use and tier of input size.",
+    """(SELECT DISTINCT * EXCLUDE (host, speed, iteration_model, response_model)
+                        REPLACE (coalesce(iteration_model, model) AS model)
+        FROM $Price WHERE input IS NOT NULL AND NOT EXISTS (FROM $EveryPrice))""",
     (
         LLM_USAGE.like("provider"),
         LLM_USAGE.like("model"),
+        MODEL_REQUESTS.like("service_tier"),
         column("source", "VARCHAR", "`override`, or the price library and its version."),
         instant("valid_from", "The start of the period; NULL for the first.", nullable=True),
         instant("valid_until", "The end of the period; NULL for the last.", nullable=True),
@@ -22,60 +29,93 @@ PRICES = Relation(
     ),
 )
 
-_TOKENS = ("input_tokens", "cached_input_tokens", "cache_write_tokens", "output_tokens")
 _KEY = ("run_id", "node_id", "provider", "model")
-_IN_PERIOD = "coalesce(started_at >= valid_from, true) AND coalesce(started_at < valid_until, true)"
-
-
-def _dollars(price: str, amount: str) -> str:
-    """`amount` is SQL with `{0}` for the name of a token column."""
-    sent, cached, written, output = map(amount.format, _TOKENS)
-    return f"""(({sent} - {cached} - {written}) * {price}.input + {cached} * {price}.cached_input
-                + {written} * {price}.cache_write + {output} * {price}.output) / 1e6"""
-
-
-# A tier or a period applies to one request, so a kept request that falls under one is priced by itself.
-_APART = f"""(
-    SELECT {", ".join(f"{name} AS of_{name}" for name in _KEY)},
-           {", ".join(f"sum({name}) AS its_{name}" for name in _TOKENS)},
-           sum({_dollars("price", "coalesce({0}, 0)")}) AS usd
-    FROM $ModelRequest JOIN (
-        FROM $Price WHERE coalesce(valid_from, valid_until, above_input_tokens) IS NOT NULL
-    ) AS price USING (provider, model)
-    WHERE {_IN_PERIOD} AND coalesce(coalesce(input_tokens, 0) > above_input_tokens, true)
-      AND coalesce(input_tokens <= up_to_input_tokens, true)
-    GROUP BY ALL)"""
-# The rest of the exact totals is priced at the lowest tier, at the time of the row's first request.
-_LOWEST_TIERS = """(
-    SELECT * RENAME (provider AS priced_provider, model AS priced_model)
-    FROM $Price WHERE above_input_tokens IS NULL)"""
-_REST_USD = _dollars("lowest", "(coalesce({0}, 0) - coalesce(apart.its_{0}, 0))")
+_TAGS = ("tenant", "feature", "agent", "prompt_version", "instructions_hash")
+_OF_SPEND = ", ".join(
+    (
+        *(*_KEY, *_TAGS, *TOKENS, "started_at", "host", "source", "response_model", "service_tier", "speed"),
+        *("prompt_size", "llm_calls", "metered", "unmetered", "units", "billed_usd"),
+    )
+)
+# Before `Spend`, only a kept request said which model answered and how long its prompt was.
+_EARLY_REQUESTS = "$ModelRequest WHERE source IS NULL AND status = 'succeeded' AND input_tokens IS NOT NULL"
+_EARLY_REST = f"""
+    SELECT {", ".join(_KEY)}, started_at, 0 AS prompt_size, llm_calls - coalesce(kept, 0) AS llm_calls,
+           requests_without_usage AS unmetered, greatest(llm_calls - coalesce(kept, 0) - requests_without_usage, 0) AS metered,
+           {", ".join(f"nullif({name} - coalesce(kept_{name}, 0), 0) AS {name}" for name in TOKENS)}
+    FROM (FROM $Usage WHERE source IS NULL AND NOT itemised) LEFT JOIN (
+        SELECT {", ".join(_KEY)}, count(*) AS kept, {", ".join(f"sum({name})::BIGINT AS kept_{name}" for name in TOKENS)}
+        FROM {_EARLY_REQUESTS} GROUP BY ALL) USING ({", ".join(_KEY)})
+    WHERE llm_calls > coalesce(kept, 0) OR input_tokens > kept_input_tokens"""
+# The parts of each `Usage` that cannot be priced whole.
+_PARTS = f"""
+    SELECT {_OF_SPEND}, iteration_model FROM $Spend
+    UNION ALL BY NAME
+    SELECT {", ".join((*_KEY, *_TAGS, *TOKENS))}, started_at, response_model, input_tokens AS prompt_size,
+           1 AS llm_calls, 1 AS metered, 0 AS unmetered
+    FROM {_EARLY_REQUESTS}
+    UNION ALL BY NAME {_EARLY_REST}"""
+_IS_WHOLE = "source IS NOT NULL AND NOT itemised"
+_COST = column("cost_usd", "DOUBLE?", "What the replies say was billed, or else list prices. NULL if nothing is priced.")
+_UNPRICED = column("unpriced_requests", "BIGINT", "Requests that `cost_usd` leaves out, for want of a price or of usage.")
 
 LLM_COST = Relation(
     "llm_cost",
-    "One per row of `llm_usage`, with its cost at list prices. Only tokens are priced.",
+    "One per row of `llm_usage`, with its cost. For a period, a tag or a path, use `spend`.",
     "$Usage",
     (
         *LLM_USAGE.columns,
         instant("started_at", "When its first request was sent."),
-        column(
-            "cost_usd",
-            "DOUBLE?",
-            "The cost of the reported tokens. NULL for an unknown model, or when none were reported.",
-            f"""CASE WHEN coalesce(input_tokens, output_tokens) IS NOT NULL
-                THEN round({_REST_USD} + coalesce(apart.usd, 0), 12) END""",
-        ),
-        column(
-            "unpriced_requests",
-            "BIGINT",
-            "Requests that `cost_usd` leaves out, for an unknown model or for want of usage.",
-            "CASE WHEN lowest.input IS NULL THEN llm_calls ELSE requests_without_usage END",
+        _COST._replace(sql=f"round(CASE WHEN {_IS_WHOLE} THEN {dollars()} ELSE parts.usd END, 12)"),
+        _UNPRICED._replace(
+            sql=f"""least(llm_calls, CASE WHEN NOT ({_IS_WHOLE}) THEN coalesce(parts.unpriced, 0)
+                WHEN {dollars()} IS NULL THEN unmetered + metered ELSE unmetered END)"""
         ),
     ),
-    {
-        "lowest": f"{_LOWEST_TIERS} AS lowest ON priced_provider = provider AND priced_model = model AND {_IN_PERIOD}",
-        "apart": f"{_APART} AS apart ON {' AND '.join(f'of_{name} = {name}' for name in _KEY)}",
+    price_lookup()
+    | {
+        "parts": f"""(
+            SELECT run_id AS of_run, node_id AS of_node, provider AS of_provider, model AS of_model,
+                   sum(usd) AS usd, sum(unpriced) AS unpriced
+            FROM {priced(f"({_PARTS})")} GROUP BY ALL
+        ) AS parts ON parts.of_run = run_id AND of_node = node_id AND of_provider = provider AND of_model = model"""
     },
 )
 
-RELATIONS = (PRICES, LLM_COST)
+# A request that was made before its run was tagged takes the run's tags.
+_SPENT_ON = {
+    "provider": "provider",
+    "model": "model",
+    "path": PATH.sql,
+    **{name: f"coalesce({name}, run.its_{name})" for name in _TAGS[:2]},
+    **{name: name for name in _TAGS[2:]},
+}
+
+SPEND = Relation(
+    "spend",
+    "One per minute, run, path, model and set of tags. Every model request is counted here, when it was made.",
+    priced(f"(SELECT {_OF_SPEND} FROM $Usage WHERE {_IS_WHOLE} UNION ALL BY NAME {_PARTS})"),
+    (
+        instant("at", "When its first request was sent.", "min(started_at)"),
+        RUN_ID,
+        *(
+            relation.like(name, f"any_value({_SPENT_ON[name]})")
+            for relation, names in (
+                (MODEL_REQUESTS, ("path", "provider", "model")),
+                (RUNS, _TAGS[:2]),
+                (MODEL_REQUESTS, _TAGS[2:]),
+            )
+            for name in names
+        ),
+        REVISION_ID._replace(sql="any_value(run.its_revision)"),
+        LLM_USAGE.like("llm_calls", "sum(llm_calls)", named="requests"),
+        *(LLM_USAGE.like(name, f"sum({name})") for name in ("input_tokens", "cached_input_tokens", "output_tokens")),
+        _COST._replace(sql="round(sum(usd), 12)"),
+        _UNPRICED._replace(sql="least(sum(unpriced), sum(llm_calls))"),
+    ),
+    PATH_LOOKUPS,
+    # Grouping by the texts themselves would take several times the memory.
+    f"GROUP BY run_id, started_at // {60 * 10**9}, hash([{', '.join(_SPENT_ON.values())}])",
+)
+
+RELATIONS = (SPEND, LLM_COST, PRICES)

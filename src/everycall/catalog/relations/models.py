@@ -1,22 +1,31 @@
 """Single model requests, tool calls, retrievals and feedback."""
 
 from everycall.catalog.declare import Relation, column, instant, numbered_id, value
-from everycall.catalog.relations.complete import LLM_USAGE
-from everycall.catalog.relations.identity import NODE_ID, RUN_ID
+from everycall.catalog.relations.complete import CALLING_CONTEXTS, LLM_USAGE, TRAILS
+from everycall.catalog.relations.identity import NODE_ID, RUN_ID, lookup
+from everycall.catalog.relations.pricing import dollars, price_lookup, priced
 from everycall.catalog.relations.retained import CALL_ID
 from everycall.catalog.relations.runs import TOKEN_COLUMNS
 
 MODEL_REQUEST_ID = column("model_request_id", "VARCHAR", "The attempt.", numbered_id("request", "model_request"))
+PATH = CALLING_CONTEXTS.column("path")
+PATH_LOOKUPS = {
+    "run": """(
+        SELECT run_id AS id, revision_id AS its_revision, tenant AS its_tenant, feature AS its_feature FROM $Run
+    ) AS run ON run.id = run_id""",
+    **lookup(TRAILS, "trail", "node_id", "node_id", "run.its_revision"),
+}
 
 MODEL_REQUESTS = Relation(
     "model_requests",
-    "One per attempt to reach a model. For totals use `llm_usage`, which stays exact when attempts are shed.",
+    "One per attempt to reach a model. For totals use `spend` or `llm_usage`, which stay exact when attempts are shed.",
     "$ModelRequest",
     (
         RUN_ID,
         MODEL_REQUEST_ID,
         CALL_ID._replace(meaning="The LLM call: the nearest `@llm` function above it, else the nearest project call."),
         NODE_ID,
+        PATH,
         column("step", "BIGINT", "Which of the LLM call's requests it is, from 1."),
         column("attempt", "BIGINT", "Which attempt at that request it is, from 1."),
         column("agent", "VARCHAR?", "The framework's agent or node name, or the `agent` tag."),
@@ -27,9 +36,17 @@ MODEL_REQUESTS = Relation(
             "previous.id",
         ),
         LLM_USAGE.like("provider"),
+        column("host", "VARCHAR?", "The host that it was sent to."),
+        column(
+            "source",
+            "VARCHAR",
+            "What answered: `network`, `mock`, `replay` or `reported`. A mock and a replay cost nothing.",
+            "coalesce(source, 'network')",
+        ),
         column("operation", "VARCHAR", "`chat`, `embeddings` and so on."),
         LLM_USAGE.like("model"),
         column("response_model", "VARCHAR?", "The model that answered."),
+        column("service_tier", "VARCHAR?", "The tier that the reply names, such as `flex`."),
         column("client_library", "VARCHAR?", "The SDK and its version."),
         column("prompt_version", "VARCHAR?", "The `prompt_version` tag."),
         column("instructions_hash", "VARCHAR?", "A hash of the system prompt."),
@@ -42,6 +59,12 @@ MODEL_REQUESTS = Relation(
         column("duration_ns", "BIGINT?", "The time until the answer ended."),
         column("first_token_ns", "BIGINT?", "The time until a stream's first content."),
         *TOKEN_COLUMNS,
+        column(
+            "cost_usd",
+            "DOUBLE?",
+            "What the reply says was billed, or else the list price of all that it reports. NULL if that is unknown.",
+            f"round(CASE WHEN iterations.of_run IS NULL THEN {dollars('1')} ELSE iterations.usd END, 12)",
+        ),
         *value("request", "The body as it was sent."),
         *value("response", "The answer in the provider's unstreamed shape, also for a stream."),
     ),
@@ -49,7 +72,13 @@ MODEL_REQUESTS = Relation(
         "previous": f"""(
             SELECT provider AS of_provider, response_id AS answered, arg_min({MODEL_REQUEST_ID.sql}, started_at) AS id
             FROM $ModelRequest WHERE response_id IS NOT NULL GROUP BY 1, 2
-        ) AS previous ON previous.of_provider = provider AND previous.answered = previous_response_id"""
+        ) AS previous ON previous.of_provider = provider AND previous.answered = previous_response_id""",
+        **PATH_LOOKUPS,
+        **price_lookup("coalesce(input_tokens, 0)"),
+        "iterations": f"""(
+            SELECT run_id AS of_run, iteration_of, CASE WHEN count(usd) = count(*) THEN sum(usd) END AS usd
+            FROM {priced("(FROM $Spend WHERE iteration_of IS NOT NULL)")} GROUP BY ALL
+        ) AS iterations ON iterations.of_run = run_id AND iteration_of = model_request""",
     },
 )
 

@@ -2,14 +2,16 @@
 
 from __future__ import annotations
 
+import itertools
 from typing import TYPE_CHECKING, Any
 
 from everycall.errors import warn
-from everycall.evidence.facts import ModelRequest, Usage
+from everycall.evidence.facts import PAID_SOURCES, ModelRequest, Usage
 from everycall.formats import reading
 from everycall.recorder.core.state import count_issue
 from everycall.recorder.models.pairing import ToolPairing
-from everycall.recorder.models.rows import LEFT, LOST_CONTENT, READ, WITHHELD, Json, RequestRow, Row, UsageRow
+from everycall.recorder.models.rows import LEFT, LOST_CONTENT, READ, WITHHELD, Json, RequestRow, Row
+from everycall.recorder.models.spending import TOKENS, UsageRow
 from everycall.recorder.platform.faults import report
 
 if TYPE_CHECKING:
@@ -18,7 +20,6 @@ if TYPE_CHECKING:
     from everycall.recorder.models.origins import Notes
     from everycall.recorder.models.tools import Execution
 
-TOKENS = ("input_tokens", "output_tokens", "cached_input_tokens", "cache_write_tokens", "reasoning_tokens")
 NOT_ON_THE_RUN = ("provider_errors", "parse_errors", "cache_write_tokens")
 MOST_AWAITING_RETRY = 4096
 UNKNOWN_FORMAT = (
@@ -59,10 +60,20 @@ class Requests:
         return row
 
 
+def _tag(fact: ModelRequest, attempt: Attempt) -> None:
+    """Give a request the tags that were in force when it was made."""
+    if tags := attempt.tags:
+        fact.tenant, fact.feature = tags.get("tenant"), tags.get("feature")
+    if naming := attempt.naming:
+        fact.agent = naming["agent"][1] if "agent" in naming else None
+        fact.prompt_version = naming["prompt_version"][1] if "prompt_version" in naming else None
+
+
 class Accounting:
     def __init__(self, run: Run) -> None:
         self._run = run
         self._usage: dict[tuple[int, str, str], UsageRow] = {}
+        self._spend_numbers = itertools.count(1)
         self._changed: dict[Row[Any], None] = {}
         self._tools = ToolPairing(run, self._changed)
 
@@ -102,19 +113,19 @@ class Accounting:
         requests = notes.requests = notes.requests or Requests()
         retried = requests.retried_by(attempt)
         requests.steps += retried is None
-        naming = attempt.naming or {}
         fact = ModelRequest(
             *(self._run.id, attempt.number, notes.call, 0),
             *((requests.steps, 1) if retried is None else (retried.fact.step, retried.fact.attempt + 1)),
             *(endpoint.provider, endpoint.operation, usage.fact.model, request.streamed, "running", attempt.started_at),
-            agent=naming["agent"][1] if "agent" in naming else None,
-            prompt_version=naming["prompt_version"][1] if "prompt_version" in naming else None,
             previous_response_id=request.previous_response_id,
             client_library=reading.client_library(attempt.user_agent),
             instructions_hash=request.instructions_hash,
             tool_schema_version=request.tool_schema_version,
+            host=endpoint.host,
+            source=attempt.source,
         )
-        row = attempt.row = requests.last = RequestRow(fact, usage)
+        _tag(fact, attempt)
+        row = attempt.row = requests.last = RequestRow(fact, usage, retried)
         if attempt.withholds_request:
             row.content["request"] = WITHHELD
         elif body is not None or attempt.content_lost:
@@ -131,6 +142,7 @@ class Accounting:
         # A request is without usage until its latest attempt reports some.
         if retried is None or retried.reported_usage:
             self._add(usage, "requests_without_usage", 1)
+        usage.count(row.asked, retried is None, retried is None or retried.metered)
         self._tools.request_sent(attempt, request.tool_results if retried is None else [])
         return row
 
@@ -142,7 +154,9 @@ class Accounting:
             fact.status = "cancelled" if ending == LEFT and not reply.error else "provider_error"
         fact.duration_ns, fact.first_token_ns = attempt.ended_at - attempt.born, attempt.first_token_ns
         fact.response_id, fact.response_model = reply.response_id, reply.response_model
-        fact.finish_reason = reply.finish_reason
+        fact.finish_reason, fact.source = reply.finish_reason, attempt.source
+        fact.service_tier, fact.speed = reply.service_tier, reply.speed
+        fact.units, fact.billed_usd = reply.units or None, reply.billed_usd
         row.settled, row.overlong = True, attempt.overlong
         if reply.document is not None or reply.body:
             content = Json(reply.body) if reply.document is None else reply.document
@@ -169,11 +183,14 @@ class Accounting:
                 self._add(row.usage, name, count)
                 if fact.attempt > 1 and name in TOKENS[:2]:
                     self._run.fields["retry_tokens"] = self._run.fields.get("retry_tokens", 0) + count
+        is_free = fact.source not in PAID_SOURCES
+        row.metered = row.reported_usage or is_free or fact.billed_usd is not None or (reply.complete and bool(fact.units))
+        row.usage.charge(row.asked, fact, reply, row.metered)
 
     def _usage_of(self, notes: Notes, provider: str, model: str, started_at: int) -> UsageRow:
         key = (notes.node_serial, provider, model)
         if key not in self._usage:
-            self._usage[key] = UsageRow(Usage(self._run.id, 0, provider, model, started_at), notes)
+            self._usage[key] = UsageRow(Usage(self._run.id, 0, provider, model, started_at), notes, self._spend_numbers)
         return self._usage[key]
 
     def _add(self, usage: UsageRow, name: str, count: int) -> None:

@@ -7,7 +7,7 @@ cdef class Attempt:
     cdef Origin origin
     cdef readonly Notes notes
     cdef readonly object endpoint, user_agent, status, headers
-    cdef readonly dict naming
+    cdef readonly dict naming, tags
     cdef readonly uint64_t number
     cdef readonly int64_t born, started_at, failed_at, ended_at
     cdef readonly str ending

@@ -34,6 +34,7 @@ from cython.cimports.libc.stdint import int64_t
 
 from everycall.errors import warn, warned
 from everycall.formats import reading
+from everycall.formats.bedrock_invoke import COUNTED
 from everycall.formats.endpoints import recognise
 from everycall.formats.exchange import Reply
 from everycall.formats.tool_names import ToolNameScan
@@ -68,7 +69,7 @@ class Attempt:
         self.origin, self.notes, self.naming = origin, origin.notes, origin.naming
         self.withholds_request, self.withholds_reply = origin.withholds_request, origin.withholds_reply
         self.endpoint, self.body, self.user_agent = endpoint, body, user_agent
-        self.source = "network"
+        self.source, self.tags = "network", origin.notes.run.tags and origin.notes.run.tags.copy()
         self.pieces: list[bytes] = []
         self.arrivals: list[int] = []
         table.last_id += 1
@@ -199,7 +200,7 @@ def end_all() -> None:
 
 
 FRAMING_HEADERS = cython.declare(tuple, ("content-type", "content-encoding"))
-TOKEN_HEADERS = cython.declare(tuple, ("x-amzn-bedrock-input-token-count", "x-amzn-bedrock-output-token-count"))
+TOKEN_HEADERS = cython.declare(frozenset, frozenset([f"x-amzn-bedrock-{kind}-token-count" for kind in COUNTED]))
 
 # Attempts by the address of the frame that is sending them.
 sending = cython.declare(dict, {})

@@ -6,19 +6,20 @@ from typing import TYPE_CHECKING, Any
 
 import msgspec
 
-from everycall.content.labels import filtered_name
-from everycall.evidence.facts import ModelRequest, ToolCall, Usage
+from everycall.content.labels import filtered_name, filtered_tag
+from everycall.evidence.facts import ModelRequest, Spend, ToolCall, Usage
 from everycall.recorder.core.state import count_issue
 
 if TYPE_CHECKING:
     from everycall.recorder.core.state import Batch, Run
-    from everycall.recorder.models.origins import Notes
+    from everycall.recorder.models.spending import UsageRow
 
 MOST_ARGUMENT_NAMES = 64
 # How an attempt ended: the reply was read to its end, the transport failed, or the program walked away.
 READ, BROKEN, LEFT = "read", "broken", "left"
 LOST_CONTENT = object()
 WITHHELD = object()
+TAGS = ("tenant", "feature")
 
 
 class Json:
@@ -30,11 +31,12 @@ class Json:
         self.body = body
 
 
-class Row[F: (ModelRequest, ToolCall, Usage)]:
+class Row[F: (ModelRequest, Spend, ToolCall, Usage)]:
     """Its fact is changed in place, and copied when written. `content` is what has yet to be encoded, by role."""
 
     # The fields whose text comes from the program or the provider.
     NAMES: tuple[str, ...] = ()
+    TAGS: tuple[str, ...] = ()  # those that must be stored just as the run's are
     settled = written = False
     weight: object = None
 
@@ -49,6 +51,9 @@ class Row[F: (ModelRequest, ToolCall, Usage)]:
         for name in self.NAMES:
             if text := getattr(fact, name):
                 setattr(fact, name, filtered_name(batch.encoder, text))
+        for name in self.TAGS:
+            if text := getattr(fact, name):
+                setattr(fact, name, filtered_tag(batch.encoder, name, text))
         self.written, self.weight = True, None
         batch.add(fact, self.settled)
 
@@ -71,28 +76,18 @@ class Row[F: (ModelRequest, ToolCall, Usage)]:
         setattr(fact, f"{role}_cid", cid)
 
 
-class UsageRow(Row[Usage]):
-    NAMES = ("model",)
-
-    def __init__(self, fact: Usage, notes: Notes) -> None:
-        super().__init__(fact)
-        self.notes = notes
-
-    def write(self, run: Run, batch: Batch) -> None:
-        self.fact.node_id = self.notes.node_id
-        super().write(run, batch)
-
-
 class RequestRow(Row[ModelRequest]):
     NAMES = (
         *("model", "agent", "response_id", "previous_response_id", "response_model", "client_library"),
-        *("prompt_version", "finish_reason"),
+        *("prompt_version", "finish_reason", "host", "service_tier", "speed"),
     )
-    reported_usage = overlong = failed = False
+    TAGS = TAGS
+    reported_usage = metered = overlong = failed = False
 
-    def __init__(self, fact: ModelRequest, usage: UsageRow) -> None:
+    def __init__(self, fact: ModelRequest, usage: UsageRow, retried: RequestRow | None) -> None:
         super().__init__(fact)
         self.usage = usage
+        self.asked: ModelRequest = fact if retried is None else retried.asked  # the request's first attempt
 
     def write(self, run: Run, batch: Batch) -> None:
         self.fact.node_id = self.usage.notes.node_id

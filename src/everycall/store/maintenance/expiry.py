@@ -20,6 +20,7 @@ from everycall.evidence.facts import (
     Issue,
     Process,
     Run,
+    Spend,
     Usage,
     session_of,
 )
@@ -166,7 +167,7 @@ def remove_facts(facts: Columns, header: sealed.Header, runs: dict[str, Run], la
     for table, fields in list(facts.items()):
         if table is Process:
             wanted = [(ended_at or header.last_at) >= before for ended_at in fields["ended_at"]]
-        elif table in (Run, Context, Usage, Alias):
+        elif table in (Run, Context, Usage, Spend, Alias):
             wanted = [run_id in lasting for run_id in fields["run_id"]]
         else:
             rows = list(zip(fields["run_id"], _times(fields), strict=True))
