@@ -122,13 +122,14 @@ class Batch:
             self.add(facts.Call(*place, *timing, status, [reason], *args, *result, *error, self.generation))
         if asks:
             model = chance.choice(MODELS)
-            self.add(facts.Usage(run_id, 3, *model, at, 1, **tokens))
+            sent = {"host": f"api.{model[0]}.com", "source": "network", "response_model": model[1], **tokens}
+            self.add(facts.Usage(run_id, 3, *model, at, 1, metered=1, **sent))
             self.add(
                 facts.ModelRequest(
                     *(run_id, number, number * 8 + 3, 3, 1, 1, model[0], "chat", model[1], False, "succeeded", at),
                     request_state="not_captured",
                     response_state="not_captured",
-                    **tokens,
+                    **sent,
                 )
             )
         if number % 2000 == 7:

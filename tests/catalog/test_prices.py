@@ -4,11 +4,10 @@ import random
 from datetime import UTC, datetime
 
 import genai_prices
-import msgspec
 import pytest
 from stores import NOON, SECOND, fact
 
-from everycall.catalog.prices import prices
+from everycall.catalog.prices import Rated, prices
 from everycall.evidence.facts import ModelRequest, Usage
 from everycall.sql import QueryError
 
@@ -93,5 +92,5 @@ def test_a_bad_overrides_file_is_named_and_stops_only_price_queries(store, proje
 def test_an_override_applies_however_its_names_are_capitalised(tmp_path):
     entry = '[[price]]\nprovider = "OpenAI"\nmodel = "GPT-4o "\ninput = 7\noutput = 9\n'
     (tmp_path / "everycall-prices.toml").write_text(entry)
-    [price] = prices(str(tmp_path), {("openai", "gpt-4o"): [0]})
-    assert msgspec.structs.astuple(price)[:3] == ("openai", "gpt-4o", "override")
+    [price] = prices(str(tmp_path), {Rated("openai", "gpt-4o"): [0]})
+    assert (price.provider, price.model, price.source) == ("openai", "gpt-4o", "override")

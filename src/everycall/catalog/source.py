@@ -180,11 +180,14 @@ def store_rows(
 def _prices(connection: duckdb.DuckDBPyConnection, tables: Iterable[RowType]) -> Iterator[supplied.Price]:
     from everycall.catalog import prices
 
-    uses = " UNION ALL ".join(
-        f"""SELECT DISTINCT {", ".join(name if name in table.__struct_fields__ else "NULL" for name in supplied.RATED_BY)},
-                   started_at // {prices.SLOT_NS} AS slot FROM {stored_name(table)}
-            WHERE provider IS NOT NULL AND model IS NOT NULL AND started_at IS NOT NULL"""
-        for table in tables
-    )
+    def uses_in(table: RowType) -> str:
+        fields = ", ".join(name if name in table.__struct_fields__ else "NULL" for name in supplied.RATED_BY)
+        # A server leaves out the fields of a table that the query reads for something else.
+        whole = "provider IS NOT NULL AND model IS NOT NULL AND started_at IS NOT NULL"
+        return (
+            f"SELECT DISTINCT {fields}, started_at // {prices.SLOT_NS} AS slot FROM {stored_name(table)} WHERE {whole}"
+        )
+
+    uses = " UNION ALL ".join(map(uses_in, tables))
     rows = connection.execute(f"SELECT * EXCLUDE (slot), list(DISTINCT slot) FROM ({uses}) GROUP BY ALL").fetchall()
     return prices.prices(settings.load().root, {prices.Rated(*row[:-1]): sorted(row[-1]) for row in rows})

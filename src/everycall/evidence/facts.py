@@ -297,7 +297,7 @@ class Issue(Fact):
 class Usage(Fact):
     """Exact totals of the model requests of one path, whatever single requests were shed.
 
-    Most would have a single `Spend`, and hold its fields instead. One with no `source` was written before those existed.
+    Most would have one `Spend`, and hold its fields instead. With neither those nor a `source`, it predates `Spend`.
     """
 
     KEY = ("run_id", "node_id", "provider", "model")
@@ -363,6 +363,10 @@ class Spend(Fact):
     units: dict[str, float] | None = None  # as in `formats.exchange.Reply`
     billed_usd: float | None = None
     llm_calls: int = 0
+    retries: int = 0
+    provider_errors: int = 0
+    parse_errors: int = 0
+    requests_without_usage: int = 0
     input_tokens: int | None = None
     output_tokens: int | None = None
     cached_input_tokens: int | None = None

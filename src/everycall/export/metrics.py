@@ -82,11 +82,11 @@ GROUPS = (
         weight="sum(self_ns + await_ns)",
     ),
     MeasureGroup(
-        """SELECT provider, model, llm_calls, retries, provider_errors, parse_errors, input_tokens, output_tokens,
+        """SELECT provider, model, requests, retries, provider_errors, parse_errors, input_tokens, output_tokens,
                   cached_input_tokens, cache_write_tokens, reasoning_tokens, requests_without_usage, cost_usd,
-                  unpriced_requests FROM llm_cost WHERE {in_runs}""",
+                  unpriced_requests FROM spend WHERE {made}""",
         (
-            Measure("model_requests", "Model requests, retries excluded.", "sum(llm_calls)"),
+            Measure("model_requests", "Model requests, retries excluded.", "sum(requests)"),
             Measure("model_retries", "Attempts that repeated a failed one.", "sum(retries)"),
             Measure("model_provider_errors", "Attempts that failed.", "sum(provider_errors)"),
             Measure("model_parse_errors", "Answers that the program could not decode.", "sum(parse_errors)"),
@@ -94,14 +94,14 @@ GROUPS = (
             Measure(
                 "model_requests_without_usage", "Requests that the tokens leave out.", "sum(requests_without_usage)"
             ),
-            Measure("model_cost_usd", "The cost of the reported tokens.", "sum(cost_usd)"),
+            Measure("model_cost_usd", "What the priced requests cost.", "sum(cost_usd)"),
             Measure("model_unpriced_requests", "Requests that the cost leaves out.", "sum(unpriced_requests)"),
         ),
         ("provider", "model"),
-        weight="sum(llm_calls)",
+        weight="sum(requests)",
     ),
     MeasureGroup(
-        "SELECT provider, model, status, duration_ns FROM model_requests WHERE {in_runs}",
+        "SELECT provider, model, status, duration_ns FROM model_requests WHERE {period}",
         _percentiles("model_duration_seconds", "The time that kept attempts took.", _ENDED),
         ("provider", "model"),
     ),
@@ -177,7 +177,8 @@ class Totals(Collector):
 def _query(group: MeasureGroup, period: Period) -> str:
     in_period = period.condition()
     in_runs = f"run_id IN (SELECT run_id FROM runs WHERE {in_period})" if any(period) else "true"
-    source = f"({group.rows.format(period=in_period, in_runs=in_runs)}) AS source"
+    made = period.holds('spend."at"')
+    source = f"({group.rows.format(period=in_period, in_runs=in_runs, made=made)}) AS source"
     labels = list(group.fixed)
     if group.bounded:
         names = ", ".join(f'source."{name}"' for name in group.bounded)

@@ -133,6 +133,9 @@ def _checked(reply: Reply) -> Reply:
         usage.tokens = Tokens(*[count if count is not None and 0 <= count < MAX_TOKENS else None for count in counts])
         if usage.units:
             usage.units = {name: float(count) for name, count in usage.units.items() if _is_amount(count)}
+            # Like tokens, a narrower kind of seconds is also counted in the wider one.
+            if seconds := usage.units.get("input_audio_seconds", 0) + usage.units.get("output_audio_seconds", 0):
+                usage.units.setdefault("audio_seconds", seconds)
     for iteration in reply.iterations:
         iteration.model = _word(iteration.model)
     return reply

@@ -9,7 +9,7 @@ from everycall.catalog.relations.runs import RUNS
 
 PRICES = Relation(
     "prices",
-    "One per model that was used or that `everycall-prices.toml` names, service tier, period of use and tier of input size.",
+    "One per model that was used or that `everycall-prices.toml` names, service tier, period and tier of input size.",
     """(SELECT DISTINCT * EXCLUDE (host, speed, iteration_model, response_model)
                         REPLACE (coalesce(iteration_model, model) AS model)
         FROM $Price WHERE input IS NOT NULL AND NOT EXISTS (FROM $EveryPrice))""",
@@ -31,33 +31,40 @@ PRICES = Relation(
 
 _KEY = ("run_id", "node_id", "provider", "model")
 _TAGS = ("tenant", "feature", "agent", "prompt_version", "instructions_hash")
+_COUNTS = ("retries", "provider_errors", "parse_errors", "requests_without_usage")
 _OF_SPEND = ", ".join(
     (
-        *(*_KEY, *_TAGS, *TOKENS, "started_at", "host", "source", "response_model", "service_tier", "speed"),
+        *(*_KEY, *_TAGS, *TOKENS, *_COUNTS, "started_at", "host", "source", "response_model", "service_tier", "speed"),
         *("prompt_size", "llm_calls", "metered", "unmetered", "units", "billed_usd"),
     )
 )
 # Before `Spend`, only a kept request said which model answered and how long its prompt was.
 _EARLY_REQUESTS = "$ModelRequest WHERE source IS NULL AND status = 'succeeded' AND input_tokens IS NOT NULL"
+_KEPT_TOKENS = ", ".join(f"sum({name})::BIGINT AS kept_{name}" for name in TOKENS)
 _EARLY_REST = f"""
-    SELECT {", ".join(_KEY)}, started_at, 0 AS prompt_size, llm_calls - coalesce(kept, 0) AS llm_calls,
-           requests_without_usage AS unmetered, greatest(llm_calls - coalesce(kept, 0) - requests_without_usage, 0) AS metered,
+    SELECT {", ".join(_KEY + _COUNTS)}, started_at, 0 AS prompt_size, llm_calls - coalesce(kept, 0) AS llm_calls,
+           greatest(llm_calls - coalesce(kept, 0) - requests_without_usage, 0) AS metered,
+           requests_without_usage AS unmetered,
            {", ".join(f"nullif({name} - coalesce(kept_{name}, 0), 0) AS {name}" for name in TOKENS)}
-    FROM (FROM $Usage WHERE source IS NULL AND NOT itemised) LEFT JOIN (
-        SELECT {", ".join(_KEY)}, count(*) AS kept, {", ".join(f"sum({name})::BIGINT AS kept_{name}" for name in TOKENS)}
-        FROM {_EARLY_REQUESTS} GROUP BY ALL) USING ({", ".join(_KEY)})
-    WHERE llm_calls > coalesce(kept, 0) OR input_tokens > kept_input_tokens"""
+    FROM (FROM $Usage WHERE source IS NULL AND NOT itemised)
+    LEFT JOIN (SELECT {", ".join(_KEY)}, count(*) AS kept, {_KEPT_TOKENS} FROM {_EARLY_REQUESTS} GROUP BY ALL)
+        USING ({", ".join(_KEY)})
+    WHERE llm_calls > coalesce(kept, 0) OR {" + ".join(_COUNTS)} > 0"""
 # The parts of each `Usage` that cannot be priced whole.
 _PARTS = f"""
     SELECT {_OF_SPEND}, iteration_model FROM $Spend
     UNION ALL BY NAME
     SELECT {", ".join((*_KEY, *_TAGS, *TOKENS))}, started_at, response_model, input_tokens AS prompt_size,
-           1 AS llm_calls, 1 AS metered, 0 AS unmetered
+           1 AS llm_calls, 1 AS metered, 0 AS unmetered, {", ".join(f"0 AS {name}" for name in _COUNTS)}
     FROM {_EARLY_REQUESTS}
     UNION ALL BY NAME {_EARLY_REST}"""
 _IS_WHOLE = "source IS NOT NULL AND NOT itemised"
-_COST = column("cost_usd", "DOUBLE?", "What the replies say was billed, or else list prices. NULL if nothing is priced.")
-_UNPRICED = column("unpriced_requests", "BIGINT", "Requests that `cost_usd` leaves out, for want of a price or of usage.")
+_COST = column(
+    "cost_usd", "DOUBLE?", "What the replies say was billed, or else list prices. NULL if nothing is priced."
+)
+_UNPRICED = column(
+    "unpriced_requests", "BIGINT", "Requests that `cost_usd` leaves out, for want of a price or of usage."
+)
 
 LLM_COST = Relation(
     "llm_cost",
@@ -109,7 +116,7 @@ SPEND = Relation(
         ),
         REVISION_ID._replace(sql="any_value(run.its_revision)"),
         LLM_USAGE.like("llm_calls", "sum(llm_calls)", named="requests"),
-        *(LLM_USAGE.like(name, f"sum({name})") for name in ("input_tokens", "cached_input_tokens", "output_tokens")),
+        *(LLM_USAGE.like(name, f"sum({name})") for name in (*TOKENS, *_COUNTS)),
         _COST._replace(sql="round(sum(usd), 12)"),
         _UNPRICED._replace(sql="least(sum(unpriced), sum(llm_calls))"),
     ),

@@ -14,7 +14,9 @@ _FOR_UNITS = "list_sum([unit.value * price.unit_rates[unit.key] FOR unit IN map_
 def price_lookup(size: str = "prompt_size", iteration_model: str = "NULL") -> dict[str, str]:
     renamed = ", ".join(f"{name} AS rated_{name}" for name in (*RATED_BY, "source"))
     fields = (*RATED_BY[:-1], iteration_model)
-    alike = " AND ".join(f"rated_{name} IS NOT DISTINCT FROM {field}" for name, field in zip(RATED_BY, fields, strict=True))
+    alike = " AND ".join(
+        f"rated_{name} IS NOT DISTINCT FROM {field}" for name, field in zip(RATED_BY, fields, strict=True)
+    )
     return {
         "price": f"""(SELECT * RENAME ({renamed}, units AS unit_rates, request AS request_fee) FROM $Price) AS price
             ON {alike}

@@ -24,7 +24,7 @@ _PLAIN_SOURCE = re.compile(r"\$([A-Z]\w+)( AS \w+)?")
 # A lookup that is joined by run reads nothing of other runs.
 _BY_RUN = re.compile(r"\.(id|of_run) = run_id\b")
 # The fields from which `catalog.source` works out prices and finds dumps.
-_FOR_SUPPLY = ("provider", "model", "started_at", "dump_id", "run_id", "revision_id")
+_FOR_SUPPLY = (*supplied.RATED_BY, "started_at", "dump_id", "run_id", "revision_id")
 
 
 class Use(NamedTuple):

@@ -97,7 +97,7 @@ class Accounting:
     def parse_error(self, notes: Notes) -> None:
         row = notes.requests and notes.requests.last
         if row is not None and not row.failed:
-            self._add(row.usage, "parse_errors", 1)
+            self._count(row, "parse_errors", 1)
             self._changed[row.usage] = None
 
     def execution_began(self, execution: Execution) -> None:
@@ -138,11 +138,11 @@ class Accounting:
         if endpoint.format == "unknown":
             count_issue(self._run, "profiler", "model_request", "unknown_format")
             warn("unknown format", UNKNOWN_FORMAT)
-        self._add(usage, "llm_calls" if retried is None else "retries", 1)
+        self._count(row, "llm_calls" if retried is None else "retries", 1)
         # A request is without usage until its latest attempt reports some.
         if retried is None or retried.reported_usage:
-            self._add(usage, "requests_without_usage", 1)
-        usage.count(row.asked, retried is None, retried is None or retried.metered)
+            self._count(row, "requests_without_usage", 1)
+        usage.part_of(row).fact.unmetered += retried is None or retried.metered
         self._tools.request_sent(attempt, request.tool_results if retried is None else [])
         return row
 
@@ -166,7 +166,8 @@ class Accounting:
         if reply.problem or attempt.overlong:
             reason = "reply_too_long" if attempt.overlong else "reply_not_parsed"
             count_issue(self._run, "value_capture", "model_request", reason)
-        self._add(row.usage, "provider_errors", int(fact.status == "provider_error"))
+        if fact.status == "provider_error":
+            self._count(row, "provider_errors", 1)
         self._count_tokens(row, reply)
         self._tools.reply_came(attempt, None if fact.status == "provider_error" else reply)
 
@@ -176,7 +177,7 @@ class Accounting:
             tokens.output_tokens = tokens.reasoning_tokens = None
         elif tokens.input_tokens is not None or tokens.output_tokens is not None:
             row.reported_usage = True
-            self._add(row.usage, "requests_without_usage", -1)
+            self._count(row, "requests_without_usage", -1)
         for name in TOKENS:
             if (count := getattr(tokens, name)) is not None:
                 setattr(fact, name, count)
@@ -184,14 +185,21 @@ class Accounting:
                 if fact.attempt > 1 and name in TOKENS[:2]:
                     self._run.fields["retry_tokens"] = self._run.fields.get("retry_tokens", 0) + count
         is_free = fact.source not in PAID_SOURCES
-        row.metered = row.reported_usage or is_free or fact.billed_usd is not None or (reply.complete and bool(fact.units))
-        row.usage.charge(row.asked, fact, reply, row.metered)
+        row.metered = (
+            row.reported_usage or is_free or fact.billed_usd is not None or (reply.complete and bool(fact.units))
+        )
+        row.usage.charge(row, reply)
 
     def _usage_of(self, notes: Notes, provider: str, model: str, started_at: int) -> UsageRow:
         key = (notes.node_serial, provider, model)
         if key not in self._usage:
             self._usage[key] = UsageRow(Usage(self._run.id, 0, provider, model, started_at), notes, self._spend_numbers)
         return self._usage[key]
+
+    def _count(self, row: RequestRow, name: str, count: int) -> None:
+        part = row.usage.part_of(row).fact
+        setattr(part, name, getattr(part, name) + count)
+        self._add(row.usage, name, count)
 
     def _add(self, usage: UsageRow, name: str, count: int) -> None:
         setattr(usage.fact, name, (getattr(usage.fact, name) or 0) + count)

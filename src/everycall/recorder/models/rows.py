@@ -12,7 +12,7 @@ from everycall.recorder.core.state import count_issue
 
 if TYPE_CHECKING:
     from everycall.recorder.core.state import Batch, Run
-    from everycall.recorder.models.spending import UsageRow
+    from everycall.recorder.models.spending import SpendRow, UsageRow
 
 MOST_ARGUMENT_NAMES = 64
 # How an attempt ended: the reply was read to its end, the transport failed, or the program walked away.
@@ -82,7 +82,9 @@ class RequestRow(Row[ModelRequest]):
         *("prompt_version", "finish_reason", "host", "service_tier", "speed"),
     )
     TAGS = TAGS
-    reported_usage = metered = overlong = failed = False
+    reported_usage = overlong = failed = False
+    metered = False  # whether all that it is billed for is known
+    part: SpendRow | None = None
 
     def __init__(self, fact: ModelRequest, usage: UsageRow, retried: RequestRow | None) -> None:
         super().__init__(fact)

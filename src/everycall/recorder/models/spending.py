@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, Any
 
 from everycall.evidence.facts import ModelRequest, Spend, Usage
 from everycall.formats.exchange import Iteration, Reply
-from everycall.recorder.models.rows import TAGS, Row
+from everycall.recorder.models.rows import TAGS, RequestRow, Row
 
 if TYPE_CHECKING:
     from collections.abc import Iterator
@@ -28,8 +28,6 @@ class SpendRow(Row[Spend]):
 
 
 class UsageRow(Row[Usage]):
-    """A request is filed by its first attempt, `asked`, so that a retry in the next minute answers for it."""
-
     NAMES = SpendRow.NAMES[:-1]
     TAGS = TAGS
 
@@ -39,15 +37,17 @@ class UsageRow(Row[Usage]):
         # By minute and tags, and then by rates too if those differ from the first reply's.
         self._parts: dict[tuple[Any, ...], SpendRow] = {}
 
-    def count(self, asked: ModelRequest, requests: int, unmetered: int) -> SpendRow:
-        part = self._part(asked)
-        part.fact.llm_calls += requests
-        part.fact.unmetered += unmetered
-        return part
+    def part_of(self, row: RequestRow) -> SpendRow:
+        """Where a request is counted. Its first attempt decides, so that a retry in the next minute answers for it."""
+        if row.part is None or row.part.settled:
+            row.part = self._part(row.asked)
+        row.part.changed = True
+        return row.part
 
-    def charge(self, asked: ModelRequest, fact: ModelRequest, reply: Reply, metered: bool) -> None:
-        """Add what an attempt used. It is `metered` if that is all that it is billed for."""
-        first = self.count(asked, 0, -metered)
+    def charge(self, row: RequestRow, reply: Reply) -> None:
+        """Add what an attempt used."""
+        first, asked, fact, metered = self.part_of(row), row.asked, row.fact, row.metered
+        first.fact.unmetered -= metered
         if reply.iterations and fact.billed_usd is None:
             for place, each in enumerate(reply.iterations):
                 other = each.model if each.model not in (fact.model, fact.response_model) else None
