@@ -141,7 +141,8 @@ def _listed(rated: Rated, slots: Sequence[int]) -> Iterator[Price]:
             rates = [None if sent is None else float((sent + (more or 0)) * 10**6) for more in (0, cached, written)]
             rates += [float((output or 0) * 10**6), float(reasoning or 0), float(extra.pop("requests", 0))]
             units = {unit: float(rate) for unit, rate in extra.items()}
-            yield Price(*rated, source, *period, above, up_to, *rates, units or None)  # type: ignore[arg-type]
+            fields: list[Any] = [*rated, source, *period, above, up_to, *rates, units or None]
+            yield Price(*fields)
 
 
 def _increments(price: Any, threshold: int | None) -> dict[str, Decimal]:

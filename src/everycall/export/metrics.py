@@ -177,7 +177,7 @@ class Totals(Collector):
 def _query(group: MeasureGroup, period: Period) -> str:
     in_period = period.condition()
     in_runs = f"run_id IN (SELECT run_id FROM runs WHERE {in_period})" if any(period) else "true"
-    made = period.holds('spend."at"')
+    made = period.condition('spend."at"')
     source = f"({group.rows.format(period=in_period, in_runs=in_runs, made=made)}) AS source"
     labels = list(group.fixed)
     if group.bounded:
