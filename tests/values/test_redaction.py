@@ -2,6 +2,7 @@ import base64
 import json
 import random
 import string
+import subprocess
 import urllib.parse
 from pathlib import Path
 
@@ -15,7 +16,8 @@ KEYS = [prefix + RANDOM for prefix in ("sk-", "sk-proj-", "sk-ant-api03-", "ghp_
 KEYS += ["AKIA" + "ZQ7X" * 4, f"eyJhbGciOiJIUzI1NiJ9.eyJzdWIiOiIxIn0.{RANDOM}"]
 SECRET_NAMES = """password Password2 db_pwd X-Api-Key apiKey OPENAI_API_KEY Authorization set-cookie backend_token
     refreshToken client_secret aws_secret_access_key private_key credentials card_number cvv auth AZURE_OPENAI_KEY
-    stripe_key REDIS_PASS userPwd password_new private_key_pem user[password] totp_seed backup_codes"""
+    stripe_key REDIS_PASS userPwd password_new private_key_pem user[password] totp_seed backup_codes
+    top_secret resume_token cardcvv userjwt rootpw verification_code"""
 
 # `«...»` marks what must go. All the rest must stay.
 SECRET_TEXTS = [
@@ -130,6 +132,35 @@ def test_a_doubtful_name_hides_only_what_looks_generated(through):
     assert through(value) == value
     for name in ("token", "maps_key", "password_backup"):
         assert through({name: RANDOM}) == through({name: [RANDOM]}) == {name: REDACTED}
+
+
+def test_a_word_under_token_stays_only_in_what_may_be_a_stream(through):
+    events = [{"token": "however"}, {"type": "token", "token": "weather", "index": 3}]
+    assert through(events) == events
+    assert [through.wire(json.dumps(event).encode()) for event in events] == events
+    assert through({"token": "swordfish"}) == {"token": REDACTED}
+    for account in ({"user": "ada", "token": "swordfish"}, {"token": "swordfish", "host": "db"}):
+        assert through([account]) == through.wire(json.dumps([account]).encode()) == [account | {"token": REDACTED}]
+
+
+@pytest.mark.parametrize(
+    "command", ["mysql -uroot -pswordfish shop", "curl -s -u ada:swordfish host", "docker login -p swordfish host"]
+)
+def test_a_failed_commands_password_goes(through, command):
+    error = through(subprocess.CalledProcessError(1, command.split()))
+    assert "swordfish" not in str(error) + str(through.wire(json.dumps(command.split()).encode()))
+    assert error["attributes"]["cmd"] == [REDACTED if "swordfish" in word else word for word in command.split()]
+    assert command.split()[-1] in error["message"]["$redacted"]
+
+
+def test_other_commands_options_stay(through):
+    assert through(["mysql", "-pswordfish", 1]) == ["mysql", REDACTED, 1]
+    for command in ("mkdir -p build", "docker run -p 80:80 -u 1:1 app", "find . -print", "cp -a mysql/ copy"):
+        assert through([command, command.split(), str(command.split())]) == [
+            command,
+            command.split(),
+            str(command.split()),
+        ]
 
 
 def test_a_tools_schema_stays_whole(through):
@@ -262,7 +293,7 @@ def test_repetitive_text_is_filtered_in_linear_time(pipeline, mode):
     units = ["a", "sk-", "eyJ.", "a://", "a://b:c", "a@", "a+", "\\", "a\\", "password=", 'token":"', "secret=["]
     units += ["4111 ", "1.", "a:", "Bearer ", "basic/", "-----BEGIN PRIVATE KEY", "token=1;", "a ", "é", "secret: a "]
     units += ["curl -u ", "(pwd) VALUES (", "[parameters: (", "a:b@", "pwd: |\n", "pwd='''", '"pwd":[', "pwd is "]
-    units += ["name=pwd ", "pwd=a.b ", "密码:", "SK-", "form-data; name=pwd "]
+    units += ["name=pwd ", "pwd=a.b ", "密码:", "SK-", "form-data; name=pwd ", "API key is ", '{"token": "swordfish", ']
     for unit in units:
         text = unit * (200_000 // len(unit))
         assert len(scrub(text)) <= 3 * len(text)

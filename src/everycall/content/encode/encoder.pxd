@@ -39,8 +39,10 @@ cdef class Walk:
     cdef int mapping(self) except -1
     cdef int key(self) except -2
     cdef int field(self, int flags) except -1
-    cdef int named_level(self, bint only_option) except -1
+    cdef int named_level(self, bint only_option, const unsigned char *first_item) except -1
     cdef int next_name(self) except -1
     cdef bint holds_secret(self, int level) except -1
+    cdef bint at_chosen_word(self) except -1
+    cdef bint is_event(self, const unsigned char *first_key) except -1
     cdef bint is_schema(self) except -1
     cdef int remove(self) except -1

@@ -19,7 +19,16 @@ from cython.cimports.everycall.content.captured import (
 )
 from cython.cimports.everycall.content.encode.encoder import Entry
 from cython.cimports.everycall.content.encode.nodes import Chunks, Nodes, Scalars, quick_hash
-from cython.cimports.everycall.content.redact.named import INERT, KEY_LIKE, LEVEL, LISTED, SECRET, SECRET_TEXT, Fields
+from cython.cimports.everycall.content.redact.named import (
+    INERT,
+    KEY_LIKE,
+    LEVEL,
+    LISTED,
+    SECRET,
+    SECRET_TEXT,
+    TOKEN,
+    Fields,
+)
 from cython.cimports.everycall.content.redact.scan import Redactor
 from cython.cimports.libc.stdint import uint64_t
 from cython.cimports.libc.stdlib import calloc, free
@@ -30,7 +39,8 @@ from msgspec.json import Decoder
 from everycall.content import pause, paused
 from everycall.content.capture.capturer import Capturer
 from everycall.content.captured import Irregular
-from everycall.content.redact.heuristics import SCHEMA_KEYS, is_random, is_secret_value
+from everycall.content.redact.heuristics import EVENT_KEYS, SCHEMA_KEYS, could_be_chosen, is_random, is_secret_value
+from everycall.content.redact.phrases import ATTACHED, takes_secret
 from everycall.evidence.values import stored_key
 
 TYPE_CHECKING = False
@@ -219,6 +229,8 @@ DROPPED = cython.declare(cython.int, -1)
 TAG = cython.declare(cython.int, 16)
 NAMING = cython.declare(cython.int, 32)
 VALUE = cython.declare(cython.int, 64)
+# What `named_level` returns for an option such as `-pVALUE`.
+HOLDS_PASSWORD = cython.declare(cython.int, -2)
 
 REDACTED = cython.declare(bytes, b'{"$unavailable":"redacted"}')
 parse_float = cython.declare(object, Decoder(float).decode)
@@ -354,6 +366,7 @@ class Walk:
         previous: uint64_t = 0
         level: cython.int = 0
         may_be_pair: cython.bint = in_list
+        first_item: cython.p_const_uchar = self.reader.at
         while True:
             start: cython.Py_ssize_t = self.out.used
             # The value of a header such as ("Authorization", ...), or of an option such as "--password".
@@ -362,8 +375,12 @@ class Walk:
                 level = 0
             else:
                 if self.reader.at_string() or self.reader.peek() == BINARY:
-                    level = self.named_level(not may_be_pair)
-                self.remembered(context)
+                    level = self.named_level(not may_be_pair, first_item)
+                if level == HOLDS_PASSWORD:
+                    level = 0
+                    self.remove()
+                else:
+                    self.remembered(context)
             may_be_pair = False
             size: cython.Py_ssize_t = self.out.used - start
             item_hash: uint64_t = quick_hash(self.out.data + start, size)
@@ -375,12 +392,12 @@ class Walk:
                 return self.out.put(ord("]"))
             self.out.put(ord(","))
 
-    def named_level(self, only_option: cython.bint) -> cython.int:
+    def named_level(self, only_option: cython.bint, first_item: cython.p_const_uchar) -> cython.int:
         """The level of the next string taken as the name of a pair or an option, without consuming it."""
         reader: Reader = self.reader
         start: cython.p_const_uchar = reader.at
         name: cython.p_const_uchar = start + (9 if reader.is_captured else 1)
-        is_option: cython.bint = reader.end - name > 2 and memcmp(name, b"--", 2) == 0
+        is_option: cython.bint = reader.end - name > 2 and name[0] == ord("-") and name[1] in b"-apu"
         if only_option and not is_option:
             return 0
         if reader.peek() == BINARY:
@@ -388,7 +405,14 @@ class Walk:
         else:
             reader.string()
         level: cython.int = self.redactor.fields.classify(reader.text, reader.length) & LEVEL
-        if level and not is_option:
+        if is_option:
+            option: bytes = reader.text[: min(reader.length, 8)]
+            before: bytes = first_item[max(0, start - first_item - 512) : start - first_item]
+            if len(option) > 2 and option.startswith(b"-p"):
+                level = HOLDS_PASSWORD if takes_secret(before, ATTACHED) else 0
+            elif takes_secret(before, option):
+                level = SECRET
+        elif level:
             if reader.take(ord(",")):
                 reader.skip()
             level = level if reader.peek() == ord("]") else 0
@@ -404,6 +428,8 @@ class Walk:
         entries: cython.Py_ssize_t = 0
         dropped: cython.bint = False
         named: cython.int = 0
+        first_key: cython.p_const_uchar = self.reader.at
+        is_event: cython.int = -1
         while True:
             start: cython.Py_ssize_t = self.out.used
             kept: cython.Py_ssize_t = self.kept
@@ -418,6 +444,9 @@ class Walk:
                 # {"name": "Authorization", "value": ...}
                 if flags & NAMING:
                     named = self.next_name()
+                if flags & LEVEL == TOKEN and self.at_chosen_word():
+                    is_event = self.is_event(first_key) if is_event < 0 else is_event
+                    flags = flags if is_event else SECRET_TEXT
                 self.field(max(flags & LEVEL, named) if flags & VALUE else flags)
             if flags == DROPPED or (self.strict and self.kept == kept):
                 self.out.used = start
@@ -523,6 +552,30 @@ class Walk:
                 reader.skip()
             if not depth:
                 return False
+
+    def at_chosen_word(self) -> cython.bint:
+        start: cython.p_const_uchar = self.reader.at
+        if not self.reader.at_string():
+            return False
+        self.reader.string()
+        self.reader.at = start
+        return self.reader.length >= 6 and could_be_chosen(self.reader.text[: min(self.reader.length, 256)])
+
+    def is_event(self, first_key: cython.p_const_uchar) -> cython.bint:
+        """Whether the object that is being read may be an event of a stream. A call's arguments and result are not."""
+        reader: Reader = self.reader
+        start: cython.p_const_uchar = reader.at
+        found: cython.bint = self.depth > 1 or not reader.is_captured
+        reader.at = first_key
+        while found and reader.at_string():
+            reader.string()
+            key: bytes = reader.text[: reader.length]
+            reader.expect(ord(":"))
+            found = key in EVENT_KEYS or key.endswith(b"token") or not reader.at_string()
+            reader.skip()
+            reader.take(ord(","))
+        reader.at = start
+        return found
 
     def is_schema(self) -> cython.bint:
         """Read a value, to tell whether it only describes a field, as in a tool's JSON schema."""

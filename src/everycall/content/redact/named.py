@@ -42,7 +42,6 @@ from cython.cimports.libc.string import memcmp
 from everycall.content.redact import heuristics
 from everycall.content.redact.heuristics import Unquoted, is_jumbled, lead_length
 from everycall.content.redact.names import PARAMETERS, STEMS, normalize, sensitivity
-from everycall.content.redact.shapes import personal_patterns
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -89,6 +88,9 @@ class NamedValues:
         """Remove the value after a sensitive name: `a=b`, `a: b`, `"a": "b"`, `("a", "b")`, `<a>b` or `--a b`."""
         before: cython.uchar = self.text[start - 1] if start else 0
         level: cython.int = self.fields.classify(self.text + start, end - start) & LEVEL
+        # A name in two words: `API key`.
+        if end - start == 3 and before == ord(" ") and self.has(start + 1, b"ey"):
+            level = KEY_LIKE * (self.fields.classify(self.text + max(0, start - 16), min(end, 19)) & LEVEL >= SECRET)
         # Besides secrets' names: a query's `key` or `sig`, and the words `name`, `key`, `loc`, `value` and `input`.
         is_paired: cython.bint = not level and 3 <= end - start <= 5 and self.text[end - 1] in b"eyct"
         if not (level or before in b"?&;'\0" or (is_paired and self.text[start] | 32 in b"nkvli")):
@@ -117,6 +119,8 @@ class NamedValues:
             at, style = at + (10 if self.has(at, b"><![CDATA[") else 1), ELEMENT
         elif before in b"<:" and at > end and self.has(at, b"Type="):
             at, style = at + self.text[at : self.line_end(at, CONTEXT)].find(b">") + 1, ELEMENT
+        elif self.has(end, b"%22%3A%22"):
+            at, style = end + 9, QUERY
         elif self.has(end, b"%3D") or self.has(end, b"%5D="):
             at, style = end + 3 + (self.at(end + 1) == ord("5")), QUERY
         elif sign == ord("(") and at == end and self.has(end - 4, b"word"):
@@ -126,7 +130,7 @@ class NamedValues:
         elif (
             at > end
             and not quoted
-            and not (sign == ord("-") and not is_jumbled(self.text[at : self.bare_end(at, at + 32, SPACED)]))
+            and not (sign == ord("-") and not is_jumbled(self.text[at : self.bare_end(at, at + 32, SPACED)], 6))
         ):
             style = OPTION if self.has(start, b"--") else SPACED
         else:
@@ -174,7 +178,8 @@ class NamedValues:
         quote: cython.Py_ssize_t = self.skip(opening, SLASH)
         is_quoted: cython.bint = KINDS[self.at(quote)] & QUOTE and style != QUERY
         if not is_quoted and (
-            style == ARGUMENT or (style == SPACED and level < SECRET_TEXT and not self.has(at, b"string = "))
+            style == ARGUMENT
+            or (style == SPACED and level < SECRET_TEXT and not (self.has(at, b"string = ") or self.has(end, b" is ")))
         ):
             return end
         label: bytes = self.text[max(name, end - CONTEXT) : end]
@@ -201,7 +206,7 @@ class NamedValues:
             if style == ARGUMENT and not is_bare_name and self.at(closing + quote - opening + 1) == ord(","):
                 return end
             text: bytes = self.text[quote + 1 : min(closing, quote + CONTEXT)]
-            is_secret = heuristics.is_secret_string(level, style, label, before, text)
+            is_secret = heuristics.is_secret_string(level, style, label, before, text, line[closing - at :])
             return self.hide(quote + 1, closing) if is_secret else end
         if style == COLON and line.rstrip(b"+-012345678 ") in (b"|", b">", b"") and heuristics.starts_line(before):
             return self.block(name, at, level)
@@ -239,7 +244,7 @@ class NamedValues:
             if at - start + is_item <= indent:
                 break
             item: bytes = self.text[at + 2 * is_item : min(end, at + CONTEXT)]
-            if (not is_text or level < SECRET_TEXT) and not heuristics.is_lone_secret(level, item):
+            if not (heuristics.is_secret_value(level, item) if is_text else heuristics.is_lone_secret(level, item)):
                 break
             first, last = first or at, end
         return self.hide(first, last)
@@ -310,7 +315,8 @@ class NamedValues:
             elif KINDS[self.text[at]] & WORD:
                 end = self.skip(at, WORD)
                 word: bytes = self.text[at:end]
-                is_secret: cython.bint = heuristics.is_lone_secret(level, word) and self.at(end) not in b"(["
+                is_secret: cython.bint = level > KEY_LIKE and self.at(end) not in b"(["
+                is_secret = is_secret and heuristics.is_lone_secret(level, word)
                 if depth < MAX_DATA_DEPTH and not (is_secret or word in heuristics.CONSTANTS or word.isdigit()):
                     return start
                 at, has_text = end, has_text or is_secret
@@ -381,8 +387,6 @@ class Fields:
         self.redacted = frozenset(map(normalize, settings.redact_fields))
         self.inert = frozenset(map(normalize, settings.inert_fields))
         self.hides_personal = settings.redact != "secrets"
-        if self.hides_personal:
-            personal_patterns()
         for stem in (*STEMS, *self.redacted, *self.inert):
             self.expect(stem.encode())
             if not stem.isascii():

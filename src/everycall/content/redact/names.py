@@ -27,9 +27,10 @@ _ENDINGS = _levels(
         SECRET: """password passwd passcode secret credential cookies apikey accesskey secretkey privatekey privkey
             keybase clientassertion codeverifier cardnumber creditcard securitycode otpseed otpcode mfaseed mfacode
             backupcode recoverycode securityanswer secretanswer dbpass smtppass keypass storepass requirepass sshpass
-            masterauth apitokens accesstokens refreshtokens authtokens passwort kennwort wachtwoord motdepasse
-            contraseña contrasena hasło пароль 密码 密碼 密钥 パスワード 비밀번호""",
-        SECRET_TEXT: "token amzsignature googsignature",
+            masterauth adminpass rootpass rootpw bindpw cvv cvc ccnum ccnumber cardno cardpin accesscode resetcode
+            verificationcode factorcode walletseed apitokens accesstokens refreshtokens authtokens passwort kennwort
+            wachtwoord motdepasse contraseña contrasena hasło пароль 密码 密碼 密钥 パスワード 비밀번호""",
+        SECRET_TEXT: "token bearer jwt amzsignature googsignature",
         PERSONAL: """email emailaddress phone phonenumber mobilenumber iban ipaddress ssn socialsecuritynumber
             passportnumber dateofbirth""",
     }
@@ -38,9 +39,9 @@ _ALL_ENDINGS = tuple(sorted(_ENDINGS, key=len, reverse=True))
 # Too short to be told from the end of an ordinary word, so they must be a whole word.
 _WORDS = _levels(
     {
-        SECRET: "pwd pw otp totp cvv cvc psk creds senha",
-        SECRET_TEXT: "auth pass bearer jwt",
-        KEY_LIKE: "key pat",
+        SECRET: "pwd pw otp totp psk creds senha",
+        SECRET_TEXT: "auth pass",
+        KEY_LIKE: "key pat salt pepper csrf xsrf passkey verifier sessionid jsessionid phpsessid",
         PERSONAL: "pincode",
     }
 )
@@ -57,12 +58,12 @@ _OTHER_KINDS = {
     word: frozenset(kinds.split())
     for word, kinds in {
         "token": """bos eos pad unk sep cls mask stop start end first last next per page pagination continuation sync
-            max min input output special cancel cancellation progress resume idempotency""",
+            max min input output special cancel cancellation progress""",
         "key": """cache sort primary foreign partition hash range row object file s idempotency dedup dedupe routing
             public pub publishable site lookup group unique index shard lock message item node task content storage
             metadata by per next start evaluated host socket websocket""",
         "pass": "first second third last next forward backward render one two single multi per boarding test must to",
-        "secret": "is has no not top",
+        "secret": "is has no not",
     }.items()
 }
 # Before `token`, these say little either way.
@@ -74,7 +75,7 @@ _VARIANTS = """new old current repeat repeated again confirm confirmation retype
 _SUFFIXES = _OWNERS | frozenset(_VARIANTS.split())
 # After a name, these make it a fact about the secret.
 _FACTS = """id ids name names type types kind file path dir url uri endpoint arn ref count len length size limit usage
-    budget index prefix header field label hint policy method mode scheme provider version class error at time ttl
+    budget index prefix field label hint policy method mode scheme provider version class error at time ttl
     expiry fingerprint sha regex pattern format algorithm env var"""
 _ABOUT = frozenset(_FACTS.split())
 # In a query or a form these are credentials too.

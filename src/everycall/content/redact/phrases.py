@@ -3,23 +3,33 @@
 Each rule gets the text before its phrase and the rest of the line, and returns the spans of that rest to remove.
 """
 
-import re
 from collections.abc import Callable
 
 from everycall.content.redact.heuristics import COLON, is_login, is_lone_secret, is_secret_string
 from everycall.content.redact.names import SECRET, names_secret
+from everycall.content.redact.shapes import compiled
 
 REACH = 8192
 Spans = list[tuple[int, int]]
 
-_items = re.compile(rb"""'(?:[^']|'')*'|"[^"]*"|[^\s'",()]+|[,()]""").finditer
-_login = re.compile(rb"(?:\w+=|.*thin:)?(([\w.-]*)[:/]\S+)@(tcp\(|unix\(|/|[A-Za-z\d][\w.-]*)(:\d|/)?").match
+# The commands in which an option gives a password. MySQL's clients take it with no space before it.
+ATTACHED = b"-pVALUE"
+_COMMANDS = {
+    b"-u": rb"curl",
+    b"--user": rb"curl",
+    b"-p": rb"sshpass|mongosh|(?:docker|az)\W+login",
+    b"-a": rb"redis-cli",
+    ATTACHED: rb"(?:mysql(?:dump|admin)?|mariadb)[\s'\",]",
+}
+
+_ITEM = rb"""'(?:[^']|'')*'|"[^"]*"|[^\s'",()]+|[,()]"""
+_LOGIN = rb"(?:\w+=|.*thin:)?(([\w.-]*)[:/]\S+)@(tcp\(|unix\(|/|[A-Za-z\d][\w.-]*)(:\d|/)?"
 
 
 def login_span(text: bytes, is_alone: bool) -> tuple[int, int]:
     """The `user:password` of an address. It `is_alone` if it is a whole text, such as a parsed URL's `netloc`."""
-    match = _login(text)
-    if not match or not is_login(match[1].replace(b"/", b":", 1)) or b"//" in match[1][:16]:
+    match = compiled(_LOGIN).match(text)
+    if not match or not is_login(match[1].replace(b"/", b":", 1)) or b"://" in match[1][:16]:
         return 0, 0
     if (
         match[2].lower() in (b"mailto", b"sip", b"xmpp", b"acct", b"npm", b"email", b"to", b"from")
@@ -39,21 +49,26 @@ def _argument(line: bytes) -> Spans:
     """The first word or quoted string."""
     quote = line[:1] if line.startswith((b"'", b'"')) else b""
     text = line[len(quote) :].partition(quote or b" ")[0]
-    text = text if quote else text.partition(b'"')[0].rstrip(b"\\'`")
+    text = text if quote else text.partition(b'"')[0].partition(b"',")[0].partition(b"']")[0].rstrip(b"\\'`")
     return [(len(quote), len(quote) + len(text))] if is_secret_string(SECRET, COLON, b"", b"", text) else []
 
 
-def _option(*commands: bytes) -> Callable[[bytes, bytes], Spans]:
+def takes_secret(before: bytes, option: bytes) -> bool:
+    """Whether a password follows this option, by the command that stands `before` it."""
+    return option in _COMMANDS and compiled(_COMMANDS[option]).search(before) is not None
+
+
+def _option(option: bytes, *signs: bytes) -> Callable[[bytes, bytes], Spans]:
+    """One of the `signs` stands before its value. `', ` does where a list of arguments is printed."""
+
     def rule(before: bytes, line: bytes) -> Spans:
-        command = before[-512:].replace(b"\\\n", b"").rpartition(b"\n")[2]
-        return _argument(line) if any(name in command for name in commands) else []
+        skipped = next((len(sign) for sign in signs if line.startswith(sign)), None)
+        if skipped is None or not takes_secret(before[-512:].replace(b"\\\n", b"").rpartition(b"\n")[2], option):
+            return []
+        spans = [(skipped + start, skipped + end) for start, end in _argument(line[skipped:])]
+        return [(a, b) for a, b in spans if option != b"-u" or (b":" in line[a:b] and is_login(line[a:b]))]
 
     return rule
-
-
-def _user_option(before: bytes, line: bytes) -> Spans:
-    spans = [(start + 1, end + 1) for start, end in _option(b"curl")(before, line[1:]) if line[:1] in b" ="]
-    return [(start, end) for start, end in spans if b":" in line[start:end] and is_login(line[start:end])]
 
 
 def _identified(before: bytes, line: bytes) -> Spans:
@@ -66,7 +81,7 @@ def _values(before: bytes, line: bytes) -> Spans:
         return []
     columns = [names_secret(column) for column in before.rpartition(b"(")[2].split(b",")]
     spans, column, depth = [], 0, 0
-    for item in _items(line) if any(columns) else ():
+    for item in compiled(_ITEM).finditer(line) if any(columns) else ():
         depth += (item[0] == b"(") - (item[0] == b")")
         if item[0] == b",":
             column = column + (depth == 1) if depth else 0
@@ -109,13 +124,14 @@ def _rejected_input(before: bytes, line: bytes) -> Spans:
 
 # By a word: what must follow it, and its rule.
 PHRASES: dict[bytes, tuple[bytes, Callable[[bytes, bytes], Spans]]] = {
-    b"-u": (b"", _user_option),
-    b"--user": (b"", _user_option),
+    b"-u": (b"", _option(b"-u", b" ", b"=", b"', ")),
+    b"--user": (b"", _option(b"-u", b" ", b"=", b"', ")),
     b"args": (b"=(", _logged_arguments),
-    b"-p": (b" ", _option(b"sshpass", b"docker login", b"mongosh")),
-    b"-a": (b" ", _option(b"redis-cli")),
+    b"-p": (b"", _option(b"-p", b" ", b"', ")),
+    b"-a": (b"", _option(b"-a", b" ", b"', ")),
     b"IDENTIFIED": (b" BY ", _identified),
     b"identified": (b" by ", _identified),
+    b"BY": (b" ", lambda before, line: _identified(before, line) if b"IDENTIFIED WITH " in before[-64:] else []),
     b"VALUES": (b"", _values),
     b"values": (b"", _values),
     b"parameters": (b": ", _parameters),
@@ -123,5 +139,4 @@ PHRASES: dict[bytes, tuple[bytes, Callable[[bytes, bytes], Spans]]] = {
     b"Duplicate": (b" entry '", _duplicate),
     b"input_value": (b"=", _rejected_input),
 }
-# MySQL's clients take the password with no space before it.
-ATTACHED_PASSWORD = (b"", _option(b"mysql ", b"mysqldump ", b"mysqladmin ", b"mariadb "))
+ATTACHED_PASSWORD = (b"", _option(ATTACHED, b""))

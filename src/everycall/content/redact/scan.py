@@ -24,7 +24,7 @@ from cython.cimports.everycall.content.redact.named import (
 )
 
 from everycall.content import pause
-from everycall.content.redact.heuristics import is_login, is_random
+from everycall.content.redact.heuristics import is_jumbled, is_login, is_random
 from everycall.content.redact.phrases import ATTACHED_PASSWORD, PHRASES, REACH, login_span
 from everycall.content.redact.shapes import KEYS, WINDOW, card_length, is_key, personal_length
 
@@ -41,7 +41,7 @@ for _start, _keys in KEYS.items():
         KEY_STARTS[_start >> 8 << 7 | _start & 127] |= 1 << (_key[0][2] & 31) if _key[0][2:] else 0xFFFFFFFF
 # By a word's first and last bytes, a bit for each length at which it may start a phrase.
 PHRASE_LENGTHS = cython.declare(cython.ushort[128 << 5])
-for _word in (*PHRASES, b"Bearer", b"bearer", b"Basic", b"password", b"Password", b"PASSWORD", b"requirepass"):
+for _word in (*PHRASES, *b"Bearer bearer Basic password Password PASSWORD requirepass key".split()):
     PHRASE_LENGTHS[_word[0] << 5 | _word[len(_word) - 1] & 31] |= 1 << len(_word)
 
 
@@ -108,7 +108,7 @@ class Redactor(NamedValues):
         if text[start] == ord("-"):
             if self.has(start, b"-----BEGIN"):
                 return self.private_key(start, end)
-            if self.has(start - 1, b" -p") and self.at(start + 2) != ord(" "):
+            if self.has(start, b"-p") and self.at(start - 1) in b" '" and self.at(start + 2) not in b" '":
                 after = self.phrase(start, start + 2, ATTACHED_PASSWORD)
         if self.copied <= start and (end - start >= 16 or following in b"/+~"):
             after = self.vendor_key(start, end)
@@ -117,7 +117,7 @@ class Redactor(NamedValues):
         if self.copied <= start and self.fields.hides_personal and following in b"@+%":
             after = self.email(start, end)
         if self.copied <= start and _may_be_phrase(text, start, end):
-            if text[start] | 32 == ord("b"):
+            if text[start] | 32 == ord("b") and end - start > 2:
                 after = self.scheme_token(start, end)
             else:
                 after = self.phrase(start, end, PHRASES.get(text[start:end]))
@@ -237,7 +237,9 @@ class Redactor(NamedValues):
         letters: bytes = token.translate(None, b"-/")
         if len(token) < 8 or (letters.isalpha() and letters[1:].islower() and (basic or len(token) < 20)):
             return end
-        if basic and (len(token) % 4 or token.istitle() or token.isupper()):
+        if basic and (
+            len(token) % 4 or token.istitle() or token.isupper() or (token.isalpha() and not is_jumbled(token))
+        ):
             return end
         return self.hide(end + 1, end + 1 + len(token))
 

@@ -6,6 +6,8 @@ import re
 from everycall.content.redact import gitleaks
 
 WINDOW = 64
+# Compiling every pattern would add milliseconds to each program's start, and most programs need few of them.
+compiled = functools.cache(re.compile)
 
 # What gitleaks lacks or takes too narrowly, in its table's form. A prefix that ends in `/` is a webhook's address.
 _MORE_SHAPES = {
@@ -26,12 +28,12 @@ for _signs, _rows in (*_MORE_SHAPES.items(), *gitleaks.SHAPES.items()):
 
 _END = rb"(?![\w-]|\.\d)"
 # Words joined by hyphens or underscores are a name, not a key.
-_RANDOM = re.compile(rb"[A-Za-z0-9]{16}|\d[A-Za-z]|[a-z][A-Z]|\d{8}")
-_CARD = re.compile(rb"(?:\d{14,16}|\d{4}([ -])(?:\d{4}\1\d{4}\1\d{4}|\d{6}\1\d{4,5}))" + _END)
+_RANDOM = rb"[A-Za-z0-9]{16}|\d[A-Za-z]|[a-z][A-Z]|\d{8}"
+_CARD = rb"(?:\d{14,16}|\d{4}([ -])(?:\d{4}\1\d{4}\1\d{4}|\d{6}\1\d{4,5}))" + _END
 _ISSUERS = {
-    14: re.compile(rb"3[068]"),
-    15: re.compile(rb"3[47]"),
-    16: re.compile(rb"4|5[1-5]|2(?:2[2-9]|[3-6]|7[0-2])|35|6(?:011|[245])"),
+    14: rb"3[068]",
+    15: rb"3[47]",
+    16: rb"4|5[1-5]|2(?:2[2-9]|[3-6]|7[0-2])|35|6(?:011|[245])",
 }
 _OCTET = rb"(?:25[0-5]|2[0-4]\d|1?\d?\d)"
 _GROUP = rb"[0-9A-Fa-f]{1,4}"
@@ -48,12 +50,6 @@ _PERSONAL = (
 _IBAN = rb"[A-Z]{2}\d\d(?: ?[A-Z0-9]){11,30}"
 
 
-@functools.cache
-def personal_patterns() -> tuple[re.Pattern[bytes], re.Pattern[bytes]]:
-    """Compiled only where they are used, as that takes most of a millisecond."""
-    return re.compile(_PERSONAL), re.compile(_IBAN)
-
-
 def is_key(prefix: bytes, rest: bytes) -> bool:
     """Whether what follows a vendor's prefix, in its alphabet and at its length, is one of its keys."""
     if prefix == b"eyJ":  # Other base64 of a JSON object starts like a JWT, but has no dots.
@@ -66,25 +62,24 @@ def is_key(prefix: bytes, rest: bytes) -> bool:
         return not rest.strip(b"0123456789abcdefABCDEF")
     if len(prefix) == 4 and prefix.isupper() and len(rest) == 16:
         return rest.isupper()
-    return _RANDOM.search(rest) is not None
+    return compiled(_RANDOM).search(rest) is not None
 
 
 def card_length(window: bytes) -> int:
     """How many bytes at the start are a payment card's number."""
-    if not (match := _CARD.match(window)):
+    if not (match := compiled(_CARD).match(window)):
         return 0
     digits = match[0].translate(None, b" -")
     doubled = digits[-2::-2].translate(bytes.maketrans(b"0123456789", b"0246813579"))
     checksum = sum(doubled) + sum(digits[::-2]) - len(digits) * ord("0")
-    return match.end() if checksum % 10 == 0 and _ISSUERS[len(digits)].match(digits) else 0
+    return match.end() if checksum % 10 == 0 and compiled(_ISSUERS[len(digits)]).match(digits) else 0
 
 
 def personal_length(window: bytes) -> int:
     """How many bytes at the start are a phone number, an IP address, a US social security number or an IBAN."""
-    personal, iban = personal_patterns()
-    if match := personal.match(window):
+    if match := compiled(_PERSONAL).match(window):
         return match.end()
-    if match := iban.match(window):
+    if match := compiled(_IBAN).match(window):
         # The match may have run on into the next word.
         for end in range(match.end(), 14, -1):
             if not window[end : end + 1].isalnum() and _is_iban(window[:end].replace(b" ", b"").decode()):
