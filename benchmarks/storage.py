@@ -97,7 +97,7 @@ def many_runs(store, runs):
         with transactions.exclusive(str(store)) as work:
             assert erasure.finish(work, erasure.begin(work, selection)).runs == len(range(7, runs, 1000))
     with timed("gc"):
-        made_up.gc(store)
+        made_up.gc(store, max_store_size="2GiB")  # or it would trim to the smaller one
 
 
 def many_processes(store, processes):

@@ -58,6 +58,7 @@ BODIES = {
     asyncio.run(both())""",
     "argument": "everycall.capture(lambda text: job(text))(secret())",
     "result": "everycall.capture(lambda: [job(secret(), False), 1])()",
+    "key": "everycall.capture(lambda sent: job(secret(), False) and 1)({secret(): True})",
     "withheld below": """
     @everycall.entrypoint
     @everycall.capture(inputs=False, error=False)

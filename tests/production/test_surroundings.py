@@ -59,7 +59,22 @@ def test_a_reloader_restarts_for_an_edit_and_not_for_the_store(project, serve, t
 
 def test_a_program_that_the_store_restarted_says_what_to_add(project):
     project.env["WATCHFILES_CHANGES"] = f'[["added", "{project.store}/live/a.0.journal"]]'
-    assert f"--ignore-paths {project.store}" in project.record("pass").stderr
+    project.write("print('ran')")
+    done = project.cli("run", "app.py")
+    assert (done.stdout, f"--ignore-paths {project.store}" in done.stderr) == ("ran\n", True)
+    assert not project.store.exists()
+
+
+@pytest.mark.parametrize("options", ["", "--reload-ignore-dirs .everycall"])
+def test_an_unrecorded_granians_program_records_only_if_that_is_harmless(project, serve, tmp_path_factory, options):
+    log = tmp_path_factory.mktemp("outside") / "log"
+    start = f"\n    import os, everycall; os.dup2(os.open('{log}', os.O_WRONLY | os.O_CREAT), 2); everycall.start()"
+    project.write(start + WSGI.replace("/dev/stdout", os.devnull))
+    server = serve(f"granian --interface wsgi --no-log --reload {options} --port {{port}} app:app")
+    assert server.ask("/")[0] == 200
+    if options:
+        project.wait_for(CALLS, [(1,)])
+    assert (project.store.exists(), "not recording" in log.read_text()) == (bool(options), not options)
 
 
 @pytest.fixture
@@ -130,6 +145,32 @@ def test_a_servers_workers_record_as_another_user(shared, serve, command):
     assert [server.ask("/")[0] for _ in range(3)] == [200] * 3
     shared.wait_for(CALLS, [(3,)])
     server.stop()
+    assert owners(shared.store) == {NOBODY}
+
+
+def test_a_user_that_root_acts_for_briefly_is_not_given_the_store(shared):
+    shared.record(f"""
+        import os, everycall, jobs
+
+        os.seteuid({NOBODY})
+        jobs.job(0)
+        everycall.flush()
+        os.seteuid(0)
+        jobs.job(1)
+    """)
+    assert (owners(shared.store), shared.sql(JOBS)) == ({0}, [(2,)])
+
+
+def test_the_store_does_not_pass_from_one_workers_user_to_the_next(shared):
+    shared.record(f"""
+        import os, jobs
+
+        for user in ({NOBODY}, {THIRD}):
+            if not os.fork():
+                os.setuid(user)
+                os._exit(0)
+            os.wait()
+    """)
     assert owners(shared.store) == {NOBODY}
 
 

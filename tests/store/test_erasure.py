@@ -278,3 +278,44 @@ def test_a_run_that_failed_alike_by_itself_keeps_its_error(record):
     assert app.cli("erase", "--subject", "ada", "--yes").returncode == 0
     messages = app.sql("SELECT value['message'] FROM errors JOIN runs USING (run_id) WHERE subject = 'bo'")
     assert sorted(messages) == [("no answer",), ("the database is down",)]
+
+
+def test_a_text_that_many_people_share_is_no_copy(record):
+    app = record("""
+        import everycall
+
+        @everycall.entrypoint
+        def job(subject):
+            everycall.tag(subject=subject)
+            return {"status": "delivered", "letter": f"Dear {subject.upper()}"}
+
+        @everycall.capture
+        def handle(number):
+            return job(["ada", "bob", "cyd", "dee"][number])
+
+        for number in range(4):
+            handle(number)
+    """)
+    assert app.cli("erase", "--subject", "ada", "--yes").returncode == 0
+    states = app.sql("SELECT return_state FROM retained_calls WHERE fqn = 'app.handle' ORDER BY started_at")
+    assert states == [("redacted",), *[("available",)] * 3]
+    assert b"Dear ADA" not in plain_bytes(app.store)
+
+
+def test_a_run_that_is_found_late_has_its_copies_removed_too(store, pass_time):
+    with Writer(store) as writer:
+        parent = writer.job("parent", "PRIVATE")
+        with snapshot.take(store) as view:
+            selection = erasure.select(view, "subject", "ada")
+        cid, nodes = writer.value("PRIVATE")
+        late = made_up.run(writer.id("late"), subject="ada", input_state="available", input_cid=cid)
+        late.parent_run_id = parent
+        writer.spool.append({Run: [late]}, {}, nodes)
+        with transactions.exclusive(str(store)) as work:
+            erasure.begin(work, selection)
+        for _ in range(6):
+            pass_time(DAY // 24)
+            writer.spool.tick()
+            upkeep.upkeep(writer.settings)
+    assert (tombstones.pending(str(store)), stored_texts(store)) == ([], {"parent": "redacted"})
+    assert b"PRIVATE" not in plain_bytes(store)

@@ -1,3 +1,4 @@
+import contextlib
 import itertools
 import os
 
@@ -10,7 +11,7 @@ from everycall.evidence import layout, limits
 from everycall.evidence.facts import Alias, Call, Context, Feedback, Function, Issue, Path, Revision, Run
 from everycall.evidence.tape import Tape
 from everycall.spool.spool import Spool
-from everycall.store.maintenance import upkeep
+from everycall.store.maintenance import dictionaries, erasure, transactions, upkeep
 from everycall.store.reading import snapshot
 
 MIB = 1 << 20
@@ -352,3 +353,33 @@ def test_entries_that_a_live_process_relies_on_are_not_pruned(store):
             describe(ended, range(20, 5000))
         gc(store, max_store_size="200KiB")
         assert sorted(function.function_id for function in stored(store, Function)) == list(range(20))
+
+
+def test_a_long_runs_names_expire_and_it_then_answers_to_any(store, pass_time):
+    with Writer(store) as writer:
+        run_id = writer.job("main", status="running")
+        writer.spool.append({Alias: [Alias(run_id, 1, "subject", f"user-{n}") for n in range(100)]}, {}, [])
+        writer.seal()
+        pass_time(3 * DAY)
+        writer.spool.append({Alias: [Alias(run_id, 1, "subject", "recent")]}, {}, [])
+        expire(store, keep_structure="2d")
+    assert {each.name for each in stored(store, Alias)} == {None, "recent"}
+    with snapshot.take(store) as view:
+        assert erasure.select(view, "subject", "user-7").run_ids == {run_id}
+
+
+def test_the_search_for_unused_paths_goes_on_where_the_last_turn_ended(store, monkeypatch):
+    monkeypatch.setattr(dictionaries, "_QUICK_TO_SCAN", 0)
+    with Writer(store) as writer:
+        writer.spool.append({Path: [Path("rev", node, None, 7, None, 0, "call") for node in range(1, 9)]}, {}, [])
+    for node in range(1, 5):
+        with Writer(store, str(node + 1)) as writer:
+            writer.spool.append({Context: [made_up.context(writer.id("job"), node)]}, {}, [])
+    turns = 0
+    while len(stored(store, Path)) == 8:
+        assert (turns := turns + 1) < 9
+        with transactions.exclusive(str(store)) as work, contextlib.suppress(transactions.OutOfTime):
+            work.survey()
+            work._pause_at = 0
+            dictionaries.prune(work, 0)
+    assert (turns, sorted(each.node_id for each in stored(store, Path))) == (4, [1, 2, 3, 4])

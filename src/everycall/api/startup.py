@@ -8,6 +8,7 @@ from __future__ import annotations
 import sys
 
 from everycall import integrations
+from everycall.integrations import reloaders
 from everycall.recorder import recording
 from everycall.recorder.platform.isolation import isolate
 from everycall.settings import Settings
@@ -20,6 +21,8 @@ IN_PROCESS = tuple(
 
 
 def start(settings: Settings, starter: str | None, *, wanted: bool) -> recording.Recording | None:
+    if reloaders.would_restart_for_ever(settings.store):
+        return None
     connect = None
     if settings.upload_url is not None:
         from everycall.spool.upload.shipping import shipper_factory

@@ -102,10 +102,10 @@ def read(file: str) -> bytes:
 
 
 def size(file: str) -> int:
-    """0 if it is gone."""
+    """0 if it is gone or out of reach."""
     try:
         return os.stat(file).st_size
-    except FileNotFoundError:
+    except OSError:
         return 0
 
 

@@ -1,13 +1,13 @@
 """What an accepted file holds, checked against the facts' declarations, since any client may have made it."""
 
-from collections.abc import Iterable
+from collections.abc import Container, Iterable
 from typing import Any, NamedTuple
 
 import msgspec
 
 from everycall.evidence import columns, frames, sealed, tape, zstd
 from everycall.evidence.columns import Columns
-from everycall.evidence.facts import DICTIONARY
+from everycall.evidence.facts import DICTIONARY, TABLES, Fact
 from everycall.hosted.objects import Key, Objects, Unreadable
 
 MOST_ROWS = 2_000_000
@@ -60,9 +60,8 @@ def pack_checkpoint(facts: Columns | None) -> bytes | None:
     return None if facts is None else zstd.compress(columns.encode_columns(facts), 1)
 
 
-def unpack_checkpoint(data: bytes) -> bytes:
-    """A batch of facts."""
-    return zstd.decompress(data)
+def unpack_checkpoints(packed: Iterable[bytes], tables: Container[type[Fact]] = TABLES) -> Columns:
+    return columns.decode(map(zstd.decompress, packed), tables)
 
 
 def _facts(given: Iterable[memoryview]) -> Columns:

@@ -3,12 +3,11 @@
 Every step can be repeated, so any server's housekeeping finishes an erasure that was cut short.
 """
 
-import os
 import sys
 import time
 import zlib
 from collections import defaultdict
-from collections.abc import Collection, Iterator, Mapping
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from functools import partial
 from itertools import batched
 from typing import Any
@@ -28,7 +27,9 @@ from everycall.hosted.warehouse import RUN_TABLES, among, is_json, literal
 from everycall.spool.upload.messages import EraseRequest, ErasureStatus, ExportNote
 from everycall.sql import Session
 from everycall.store.maintenance import copies
-from everycall.store.maintenance.erasure import count_untagged, stored_forms, tagged
+from everycall.store.maintenance.erasure import count_untagged, new_id, tagged
+from everycall.store.maintenance.expiry import stored_forms
+from everycall.store.maintenance.exports import digests, has_any
 from everycall.store.reading.columnar import column_types
 
 _PATIENCE_SECONDS = 60
@@ -62,8 +63,8 @@ def begin(services: Services, grant: Grant, request: EraseRequest) -> ErasureSta
         }
         found = copies.find(partial(_fetch, snapshot), snapshot.load_nodes, run_ids)
         status.related_runs, status.complete = len(found), complete and not snapshot.damage
-        status.erasure_id = f"erasure-{os.urandom(6).hex()}"
-        tags = b"" if request.by == "condition" else b"".join(map(tombstones.digest, stored_forms(request.value)))
+        status.erasure_id = new_id()
+        tags = b"" if request.by == "condition" else digests(stored_forms(request.value))
         with database.write() as connection:
             row = {"project_id": project_id, "by": request.by, "tags": tags, "runs": len(run_ids), "requested_at": now}
             connection.execute(erasures.insert().values(id=status.erasure_id, **row))
@@ -74,21 +75,16 @@ def begin(services: Services, grant: Grant, request: EraseRequest) -> ErasureSta
 
 def note_export(services: Services, grant: Grant, note: ExportNote) -> None:
     """So that an erasure can name the copies that it cannot reach."""
-    who = {"project_id": grant.project_id, "token_id": grant.token_id}
-    digests = b"".join(map(tombstones.digest, note.run_ids))
+    row = {"project_id": grant.project_id, "token_id": grant.token_id, "run_digests": digests(note.run_ids)}
     with services.database.write() as connection:
-        connection.execute(exports.insert().values(at=time.time_ns(), kind=note.kind, run_digests=digests, **who))
+        connection.execute(exports.insert().values(at=time.time_ns(), kind=note.kind, **row))
         access.log(connection, grant, "export", f"{note.kind}: {len(note.run_ids)} runs")
 
 
 def _exports_of(services: Services, project_id: int, run_ids: set[str]) -> list[tuple[int, str, str]]:
-    wanted = set(memoryview(b"".join(map(tombstones.digest, run_ids))).cast("Q"))
     made = services.database.rows(select(exports).where(exports.c.project_id == project_id).order_by(exports.c.id))
-    return [
-        (each.at, each.kind, each.token_id)
-        for each in made
-        if not wanted.isdisjoint(memoryview(each.run_digests).cast("Q"))
-    ]
+    holds_some = has_any(run_ids)
+    return [(each.at, each.kind, each.token_id) for each in made if holds_some(each.run_digests)]
 
 
 def is_finished(services: Services, grant: Grant, erasure_id: str) -> bool:
@@ -175,12 +171,12 @@ def _select(snapshot: ProjectSnapshot, table: type[Fact], fields: Collection[str
 
 
 def _fetch(
-    snapshot: ProjectSnapshot, tables: list[type[Fact]], wanted: Mapping[str, Collection[str]]
+    snapshot: ProjectSnapshot, tables: Sequence[type[Fact]], fields: set[str], wanted: Mapping[str, Collection[str]]
 ) -> Iterator[tuple[type[Fact], copies.Row]]:
     yield from copies.matching(snapshot.tail(tables), wanted)
     for name, run_ids in wanted.items():
         for some in batched(run_ids, hiding.IDS_PER_STATEMENT):
-            settled = {table: _select(snapshot, table, copies.FIELDS, f"{name} {among(some)}") for table in tables}
+            settled = {table: _select(snapshot, table, fields, f"{name} {among(some)}") for table in tables}
             yield from copies.matching(settled, wanted)
 
 

@@ -67,7 +67,7 @@ def deny(
         connection.execute(update(sessions).where(*affected).values(more))
         still_open = select(sessions.c.session, sessions.c.checkpoint).where(sessions.c.checkpoint.is_not(None))
         for session, checkpoint in connection.execute(still_open.where(*affected)).all():
-            left = columns.drop_runs(columns.decode([contents.unpack_checkpoint(checkpoint)]), run_ids)
+            left = columns.drop_runs(contents.unpack_checkpoints([checkpoint]), run_ids)
             remove_copies(left, copies)
             this = update(sessions).where(own, sessions.c.session == session)
             connection.execute(this.values(checkpoint=contents.pack_checkpoint(left)))

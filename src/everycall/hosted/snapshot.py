@@ -8,7 +8,7 @@ from typing import Any
 
 from sqlalchemy import ColumnElement, Row, func, select
 
-from everycall.evidence import columns, outbox, sealed, tombstones
+from everycall.evidence import outbox, sealed, tombstones
 from everycall.evidence.columns import Columns
 from everycall.evidence.facts import DICTIONARY, TABLES, Fact
 from everycall.evidence.tape import Tape
@@ -120,7 +120,7 @@ class ProjectSnapshot:
 
     def tail(self, tables: Container[type[Fact]] = TABLES) -> Columns:
         """Every process's open facts."""
-        return columns.decode((contents.unpack_checkpoint(each.checkpoint) for each in self._sessions), tables)
+        return contents.unpack_checkpoints((each.checkpoint for each in self._sessions), tables)
 
     @cached_property
     def _dumps(self) -> dict[str, str]:

@@ -33,12 +33,11 @@ def install(recording: Recording) -> None:
     watch("/watchfiles/main.py", "_prep_changes", started=watchfiles_reports)
     for trick in ("AutoRestartTrick", "ShellCommandTrick"):
         watch("/watchdog/tricks/__init__.py", f"{trick}.on_any_event", started=watchmedo_reacts)
-    _warn_of_unrecorded_reloader(store)
 
 
-def _warn_of_unrecorded_reloader(store: str) -> None:
-    """One that runs outside the recording is out of reach."""
-    name = os.path.basename(store)
+def would_restart_for_ever(store: str) -> bool:
+    """A reloader that runs outside the recording is out of reach, so the program can only go unrecorded. Says so."""
+    options = " ".join([*sys.argv, *(name.lower().replace("_", "-") for name in os.environ if "GRANIAN_" in name)])
     if f"{store}/" in os.environ.get("WATCHFILES_CHANGES", ""):
         remedy = f"--ignore-paths {store}"
     elif (
@@ -46,13 +45,14 @@ def _warn_of_unrecorded_reloader(store: str) -> None:
         and "--reload" in sys.argv
         and ROOT_VARIABLE not in os.environ
         and store.startswith(f"{os.getcwd()}/")
-        and name not in " ".join([*sys.argv, os.environ.get("GRANIAN_RELOAD_IGNORE_DIRS", "")])
+        and not ("reload-ignore-" in options.replace("reload-ignore-worker", "") or "reload-paths" in options)
     ):
-        remedy = f"--reload-ignore-dirs {name}"
+        remedy = f"--reload-ignore-dirs {os.path.basename(store)}"
     else:
-        return
+        return False
     warn(
         "reloader",
-        f"the reloader restarts the program whenever the store changes. Give it {remedy}, "
+        f"not recording: the reloader would restart the program whenever the store changes. Give it {remedy}, "
         "or start the reloader itself with `everycall run`.",
     )
+    return True

@@ -11,9 +11,12 @@ from everycall.recorder.core import spawns
 class Handover:
     def __init__(self, store: str) -> None:
         self._store = store
-        self._is_new = os.geteuid() == 0 and not os.path.lexists(store)
+        self._givers = {0}
         if os.geteuid() == 0:
-            for name in ("setuid", "seteuid", "setreuid", "setresuid"):
+            if not os.path.lexists(store):  # It is about to be made for its folder's owner.
+                self._givers.add((owner.other_user(store) or (0, 0))[0])
+            # `seteuid` alone acts for a user for a while, which is no reason to show them all that was recorded.
+            for name in ("setuid", "setreuid", "setresuid"):
                 spawns.before_system_call(name, self._before_switch)
 
     def before_fork(self) -> None:
@@ -42,5 +45,5 @@ class Handover:
             former, _ = owner.other_user(self._store) or (0, 0)
         except OSError:
             return  # The writer meets the same trouble, and reports it.
-        if former in (0, user) or self._is_new:  # A store that was a third user's stays theirs.
+        if former in (user, *self._givers):  # A store that is a third user's stays theirs.
             owner.give(self._store, (user, os.getegid()), (0, former))

@@ -4,9 +4,10 @@ An error passes up through every caller and is kept at each, alone, as a cause o
 are kept again by the calls that pass them on, and tags are inherited. So copies are found by what they contain.
 """
 
+import functools
 import itertools
 from collections import defaultdict
-from collections.abc import Callable, Collection, Iterable, Iterator, Mapping
+from collections.abc import Callable, Collection, Container, Iterable, Iterator, Mapping, Sequence
 from typing import Any
 
 import msgspec
@@ -17,70 +18,62 @@ from everycall.evidence.facts import Call, Error, Fact, Run, ToolCall, session_o
 from everycall.evidence.tombstones import PERSONAL_TAGS, Copies
 
 type Row = dict[str, Any]
-# Gives, with their `FIELDS`, the facts of some tables in which any of some fields has one of its run ids.
-type Fetch = Callable[[list[type[Fact]], Mapping[str, Collection[str]]], Iterable[tuple[type[Fact], Row]]]
+# Given tables and fields, it gives those fields of the facts in which any of some fields has one of its run ids.
+type Fetch = Callable[[Sequence[type[Fact]], set[str], Mapping[str, Collection[str]]], Iterable[tuple[type[Fact], Row]]]
 
-_WITH_VALUES: list[type[Fact]] = [Call, Error, ToolCall]
-TABLES: tuple[type[Fact], ...] = (Run, *_WITH_VALUES)
+TABLES: tuple[type[Fact], ...] = (Run, Call, Error, ToolCall)
+_LINKS = {"run_id", "parent_run_id"}
 FIELDS = {
-    *("run_id", "parent_run_id", "status", "other_subjects", "other_tenants", "labels", *PERSONAL_TAGS),
-    *("total_errors", "reasons", "error"),
+    *(*_LINKS, "status", "other_subjects", "other_tenants", "labels", *PERSONAL_TAGS, "reasons", "error"),
     *(f"{role}_cid" for table in TABLES for role in table.VALUES),
 }
 # Shorter texts and numbers are in too many values by chance.
 _SHORTEST_TEXT, _SHORTEST_PART, _SMALLEST_NUMBER = 3, 6, 1000
 _LONGEST_PART = 256  # since a copy may have been cut
-_VALUES_AT_ONCE = 256
+_VALUES_AT_ONCE = 1024
+_RUNS_COMPARED, _PEOPLE_FOR_COMMON = 2000, 3
 _NOT_THE_PROGRAMS = ("$unavailable", "$opaque", "length", "type")
 
 
 def find(fetch: Fetch, load_nodes: values.LoadNodes, erased: set[str]) -> dict[str, Copies]:
     """The copies, by the run that has them."""
-    runs, below, above = _family(fetch, erased)
+    parents, below, above = _family(fetch, erased)
+    if not below and not above:
+        return {}
+    sources = {each for relatives in (*below.values(), *above.values()) for each in relatives}
+    facts = defaultdict(list)
+    for table, row in fetch(TABLES, FIELDS, {"run_id": {*sources, *below, *above}}):
+        facts[row["run_id"]].append((table, row))
+    runs = {run_id: row for run_id, rows in facts.items() for table, row in rows if table is Run}
+    order = {run_id: place for place, run_id in enumerate(facts)}
     copies: dict[str, Copies] = defaultdict(Copies)
     for run_id, ancestors in above.items():
         inherited = {tag for each in ancestors for tag in _own_tags(runs, each, erased)}
         copies[run_id].tags = {name for name, _ in inherited & _tags(runs[run_id])}
-    # Arguments go down, and what a run of several people gave to a run of one is that person's.
-    above = {run_id: {each for each in ancestors if _is_of_one(runs[each])} for run_id, ancestors in above.items()}
-    sources = {each for relatives in (*below.values(), *above.values()) for each in relatives}
-    facts: dict[str, list[tuple[type[Fact], Row]]] = defaultdict(list, {key: [(Run, row)] for key, row in runs.items()})
-    for table, row in fetch(_WITH_VALUES, {"run_id": {*sources, *below, *above}}) if sources else ():
-        facts[row["run_id"]].append((table, row))
+    thrown = [row for each in facts if each in erased for table, row in facts[each] if table is Error]
+    exceptions = set(map(_exception, thrown))
+    common = functools.cache(lambda: _common_texts(fetch, load_nodes, below.keys(), parents, exceptions))
 
-    searches: dict[str, frozenset[bytes]] = {}
     for run_id in {*below, *above}:
-        wanted = {cid for each in above.get(run_id, ()) for cid in _cids(facts[each], _is_input)}
-        wanted.update(cid for each in below.get(run_id, ()) for cid in _cids(facts[each], _may_pass_up))
+        from_below = [fact for each in sorted(below.get(run_id, ()), key=order.__getitem__) for fact in facts[each]]
         # The erased run may not have been allowed to keep the value of the error that it failed with.
-        failures = [
-            row
-            for each in below.get(run_id, ())
-            for table, row in facts[each]
-            if table is Call and "root" in row["reasons"] and row["error"]
-        ]
+        failures = [row for table, row in from_below if _is_root(table, row) and row["error"]]
         numbers = set(map(_exception, failures))
-        for _, row in facts[run_id]:
-            if _exception(row) in numbers and (cid := _error_cid(row)):
-                copies[run_id].cids.add(cid)
-                wanted.add(cid)
+        same = {cid for _, row in facts[run_id] if _exception(row) in numbers and (cid := _error_cid(row))}
+        if own := [cid for cid in _cids(facts[run_id], lambda *_: True) if cid not in same]:
+            # Arguments go down, and what a run of several people gave to a run of one is that person's.
+            from_above = [fact for each in above.get(run_id, ()) if _is_of_one(runs[each]) for fact in facts[each]]
+            wanted = (*same, *_cids(from_below, _may_pass_up), *_cids(from_above, _is_input))
+            texts = {text for _, value in _load(wanted, load_nodes) for text in _texts(value)}
+            if (alike := _quoting(own, texts, load_nodes)) and not texts.isdisjoint(common()):
+                alike = _quoting(alike, texts - common(), load_nodes)
+            same.update(alike)
         if run_id not in runs or runs[run_id]["status"] == "running":  # The errors may be on their way up.
-            copies[run_id].cids.update(row["error_cid"] for row in failures if row["error_cid"])
-        searches[run_id] = frozenset(wanted)
-
-    texts = {cid: set(_texts(value)) for cid, value in _load(set().union(*searches.values()), load_nodes)}
-    for run_id, wanted_cids in searches.items():
-        if telling := {text for cid in wanted_cids for text in texts[cid]}:
-            # An error's message often has the repr of what it is about.
-            parts = {form for text in telling if len(text) >= _SHORTEST_PART for form in _forms(text[:_LONGEST_PART])}
-            for cid, value in _load(set(_cids(facts[run_id], lambda *_: True)), load_nodes):
-                own = set(_texts(value))
-                if not telling.isdisjoint(own) or any(map("\0".join(own).__contains__, parts)):
-                    copies[run_id].cids.add(cid)
-    thrown = [row for each in sources & erased for table, row in facts[each] if table is Error]
+            same.update(row["error_cid"] for row in failures if row["error_cid"])
+        copies[run_id].cids |= same
     if thrown and below:
-        children = fetch([Run], {"parent_run_id": below.keys()})
-        beside = {row["run_id"] for _, row in children if row["total_errors"]} - runs.keys()
+        children = fetch([Run], {*_LINKS, "total_errors"}, {"parent_run_id": below.keys()})
+        beside = {row["run_id"] for _, row in children if row["total_errors"]} - parents.keys()
         for run_id, cid in _errors_passed_on(fetch, load_nodes, thrown, beside):
             copies[run_id].cids.add(cid)
     return {run_id: found for run_id, found in copies.items() if found.cids or found.tags}
@@ -88,36 +81,72 @@ def find(fetch: Fetch, load_nodes: values.LoadNodes, erased: set[str]) -> dict[s
 
 def matching(facts: Columns, wanted: Mapping[str, Collection[str]]) -> Iterator[tuple[type[Fact], Row]]:
     for table, fields in facts.items():
-        for row in {
-            row for name, run_ids in wanted.items() for row, each in enumerate(fields[name]) if each in run_ids
-        }:
+        hits = (
+            itertools.compress(itertools.count(), map(ids.__contains__, fields[name])) for name, ids in wanted.items()
+        )
+        for row in sorted(set().union(*hits)):
             yield table, {name: cells[row] for name, cells in fields.items()}
 
 
-def _family(fetch: Fetch, erased: set[str]) -> tuple[dict[str, Row], dict[str, set[str]], dict[str, set[str]]]:
-    """The erased runs and their relatives; and for each that stays, the erased runs below it, and those above it."""
-    runs: dict[str, Row] = {}
+def _family(fetch: Fetch, erased: set[str]) -> tuple[dict[str, Any], dict[str, set[str]], dict[str, set[str]]]:
+    """The parent of each erased run and relative; and for each that stays, the erased runs below it, and above it."""
+    parents: dict[str, Any] = {}
     upwards, downwards, asked_up, asked_down = erased, erased, set(erased), set(erased)
     while upwards or downwards:
-        rows = [row for _, row in fetch([Run], {"run_id": upwards, "parent_run_id": downwards})]
-        runs.update((row["run_id"], row) for row in rows)
-        upwards = {row["parent_run_id"] for row in rows if row["run_id"] in upwards} - asked_up - {None}
-        downwards = {row["run_id"] for row in rows if row["parent_run_id"] in downwards} - asked_down
+        rows = fetch([Run], _LINKS, {"run_id": upwards, "parent_run_id": downwards})
+        parents |= (links := {row["run_id"]: row["parent_run_id"] for _, row in rows})
+        upwards = {parent for run_id, parent in links.items() if run_id in upwards} - asked_up - {None}
+        downwards = {run_id for run_id, parent in links.items() if parent in downwards} - asked_down
         asked_up |= upwards
         asked_down |= downwards
     below: dict[str, set[str]] = defaultdict(set)
     above: dict[str, set[str]] = defaultdict(set)
-    for run_id in runs.keys() & asked_down:
-        seen = {run_id}
-        parent = runs[run_id]["parent_run_id"]
+    for run_id in parents.keys() & asked_down:
+        seen, parent = {run_id}, parents[run_id]
         while parent is not None and parent not in seen:
             seen.add(parent)
             if run_id in erased and parent not in erased:
                 below[parent].add(run_id)
-            elif parent in erased and run_id not in erased and parent in runs:
+            elif parent in erased and run_id not in erased and parent in parents:
                 above[run_id].add(parent)
-            parent = runs[parent]["parent_run_id"] if parent in runs else None
-    return runs, dict(below), dict(above)
+            parent = parents.get(parent)
+    return parents, dict(below), dict(above)
+
+
+def _quoting(cids: list[bytes], texts: set[str], load_nodes: values.LoadNodes) -> list[bytes]:
+    """The values that have one of the texts: whole, inside a longer one, or as a key."""
+    # An error's message often has the repr of what it is about.
+    long = [text[:_LONGEST_PART] for text in texts if len(text) >= _SHORTEST_PART]
+    parts = {*long, *(repr(text)[1:-1] for text in long)}
+    return [
+        cid
+        for cid, value in (_load(cids, load_nodes) if texts else ())
+        if not texts.isdisjoint(_texts(value)) or any(map("\0".join(_texts(value, keys=True)).__contains__, parts))
+    ]
+
+
+def _common_texts(
+    fetch: Fetch,
+    load_nodes: values.LoadNodes,
+    hosts: Collection[str],
+    family: Container[str],
+    exceptions: Container[tuple[str, int | None]],
+) -> set[str]:
+    """What several other people's runs under `hosts` have of their own, as they do a status. It tells of nobody."""
+    children = fetch([Run], {*_LINKS, "tenant", "subject"}, {"parent_run_id": hosts}) if hosts else ()
+    others = ((row["run_id"], row["subject"] or row["tenant"]) for _, row in children if row["run_id"] not in family)
+    person_of = dict(itertools.islice((each for each in others if each[1]), _RUNS_COMPARED))
+    holders = defaultdict(set)
+    for table, row in fetch(TABLES, FIELDS, {"run_id": person_of}) if person_of else ():
+        for cid in _cids([(table, row)], _may_pass_up) if _exception(row) not in exceptions else ():
+            holders[cid].add(person_of[row["run_id"]])
+    people: dict[str, set[str]] = defaultdict(set)
+    for cid, value in _load(holders, load_nodes):
+        if isinstance(value, dict):  # These may have been taken over from an erased run.
+            value |= {"cause": None, "exceptions": None}
+        for text in _texts(value):
+            people[text] |= holders[cid]
+    return {text for text, some in people.items() if len(some) >= _PEOPLE_FOR_COMMON}
 
 
 def _errors_passed_on(
@@ -127,9 +156,9 @@ def _errors_passed_on(
 
     Many runs fail alike, so a message that a run raised itself is its own.
     """
-    rows = [row for _, row in fetch([Call, Error], {"run_id": run_ids})] if run_ids else []
+    rows = [row for _, row in fetch([Call, Error], FIELDS, {"run_id": run_ids})] if run_ids else []
     errors = [(row, cid) for row in rows if (cid := _error_cid(row))]
-    cids = {cid for _, cid in errors}.union(filter(None, map(_error_cid, thrown)))
+    cids = filter(None, map(_error_cid, (*rows, *thrown)))
     messages = {cid: list(_messages(value)) for cid, value in _load(cids, load_nodes)}
     theirs = {message for row in thrown for message in messages.get(row["value_cid"], [])[:1] if message}
     exceptions = set(map(_exception, thrown))
@@ -172,12 +201,16 @@ def _is_of_one(run: Row) -> bool:
     return not run["other_subjects"] and not run["other_tenants"]
 
 
+def _is_root(table: type[Fact], row: Row) -> bool:
+    return table is Call and "root" in row["reasons"]
+
+
 def _is_input(table: type[Fact], row: Row, role: str) -> bool:
-    return role == "input" or (table is Call and role == "args" and "root" in row["reasons"])
+    return role == "input" or (role == "args" and _is_root(table, row))
 
 
 def _may_pass_up(table: type[Fact], row: Row, role: str) -> bool:
-    return table in (Run, Error) or role == "error" or (table is Call and "root" in row["reasons"])
+    return table in (Run, Error) or role == "error" or _is_root(table, row)
 
 
 def _cids(facts: list[tuple[type[Fact], Row]], wanted: Callable[[type[Fact], Row, str], bool]) -> Iterator[bytes]:
@@ -185,13 +218,9 @@ def _cids(facts: list[tuple[type[Fact], Row]], wanted: Callable[[type[Fact], Row
         yield from (cid for role in table.VALUES if (cid := row[f"{role}_cid"]) and wanted(table, row, role))
 
 
-def _forms(text: str) -> tuple[str, str]:
-    return text, repr(text)[1:-1]
-
-
-def _load(cids: set[bytes], load_nodes: values.LoadNodes) -> Iterator[tuple[bytes, object]]:
-    """A value that is not there reads as None."""
-    for some in itertools.batched(cids, _VALUES_AT_ONCE):
+def _load(cids: Iterable[bytes], load_nodes: values.LoadNodes) -> Iterator[tuple[bytes, object]]:
+    """A value that is not there reads as None. In the order of recording, each pack is read about once."""
+    for some in itertools.batched(dict.fromkeys(cids), _VALUES_AT_ONCE):
         for cid, text in values.assemble(some, load_nodes).items():
             try:
                 yield cid, values.parse(text) if isinstance(text, bytes) else None
@@ -199,7 +228,7 @@ def _load(cids: set[bytes], load_nodes: values.LoadNodes) -> Iterator[tuple[byte
                 yield cid, repr(text)
 
 
-def _texts(value: object) -> Iterator[str]:
+def _texts(value: object, keys: bool = False) -> Iterator[str]:
     match value:
         case str() if len(value) >= _SHORTEST_TEXT and value != "[redacted]":
             yield value
@@ -207,8 +236,9 @@ def _texts(value: object) -> Iterator[str]:
             yield str(value)
         case list():
             for item in value:
-                yield from _texts(item)
+                yield from _texts(item, keys)
         case dict():
+            yield from value if keys else ()
             for key, item in value.items():
                 if key not in _NOT_THE_PROGRAMS:
-                    yield from _texts(item)
+                    yield from _texts(item, keys)

@@ -52,18 +52,12 @@ def _prune(work: Maintenance, revision: str, group: list[Item], segments: list[I
     facts = _read(work, group)
     unused = {table: set(facts.get(table, {}).get(table.KEY[-1], ())) for table in _REFERENCES}
 
-    def note_nodes(found: Columns) -> None:
-        for fields in found.values():
-            unused[Path].difference_update(*fields.values())
+    unused[Path] = _unused_nodes(work, inventory.Scan([item.name for item in group], unused[Path]), segments)
 
     def note_references(paths: Columns) -> None:
         for table, name in _REFERENCES.items():
             unused[table].difference_update(paths.get(Path, {}).get(name, ()))
 
-    for segment in segments:
-        note_nodes(rewrite.read(work, [segment], _OF_RUNS, _NODE_FIELDS))
-    for live in work.journals:
-        note_nodes(live.facts(_OF_RUNS, _NODE_FIELDS))
     size = sum(map(columns.size, facts.values()))
     for table in _REFERENCES:
         if table in facts:
@@ -77,6 +71,22 @@ def _prune(work: Maintenance, revision: str, group: list[Item], segments: list[I
     for item in group:
         item.reviewed_at = reviewed_at
     return size != sum(map(columns.size, facts.values())) and _replace(work, revision, group, facts)
+
+
+def _unused_nodes(work: Maintenance, scan: inventory.Scan, segments: list[Item]) -> set[int]:
+    """A segment never changes, so what earlier turns read of them stands."""
+    may_pause = sum(segment.size for segment in segments) > _QUICK_TO_SCAN
+    if work.inventory.scan and work.inventory.scan.files == scan.files:
+        scan = work.inventory.scan
+    work.inventory.scan = scan
+    unread = [segment for segment in segments if segment.name not in scan.segments_read]
+    for place, found in enumerate(rewrite.read_each(work, unread, _OF_RUNS, _NODE_FIELDS)):
+        scan.unused_nodes.difference_update(*(cells for fields in found.values() for cells in fields.values()))
+        if may_pause and place < len(unread) - 1:
+            scan.segments_read.add(unread[place].name)
+            work.pause_if_due()
+    work.inventory.scan = None
+    return scan.unused_nodes
 
 
 def _may_be_of(revision: str, revisions: list[str]) -> bool:

@@ -4,22 +4,26 @@ Each step can be repeated, so any later upkeep finishes an erasure that was cut 
 """
 
 import functools
+import itertools
 import os
 import sys
 import time
-from collections.abc import Callable, Collection, Iterator, Mapping
+from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from typing import NamedTuple
 
-from everycall.content.labels import pseudonym
 from everycall.evidence import columns, frames, layout, locks, sealed, signals, tape, tombstones
 from everycall.evidence.columns import Columns
 from everycall.evidence.facts import Alias, Dump, Fact, Run
 from everycall.evidence.tombstones import Erasure, Tombstone
 from everycall.store.maintenance import copies, exports, inventory, rewrite
+from everycall.store.maintenance.expiry import stored_forms
 from everycall.store.maintenance.inventory import Item
 from everycall.store.maintenance.transactions import Maintenance
-from everycall.store.reading import snapshot
-from everycall.store.reading.snapshot import Snapshot
+from everycall.store.reading.nodes import Nodes
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from everycall.store.reading.snapshot import Snapshot
 
 WRITER_PATIENCE_SECONDS = 10
 
@@ -38,11 +42,11 @@ class Selection(NamedTuple):
     selected_at: int
 
 
-def stored_forms(tag: str) -> tuple[str, str]:
-    return tag, pseudonym(tag)
+def new_id() -> str:
+    return f"erasure-{os.urandom(6).hex()}"
 
 
-def select(view: Snapshot, by: str, value: str) -> Selection:
+def select(view: "Snapshot", by: str, value: str) -> Selection:
     """The runs that were ever tagged with this tenant or subject."""
     tags = list(map(tombstones.digest, stored_forms(value)))
     run_ids, untagged = set(), 0
@@ -55,19 +59,16 @@ def select(view: Snapshot, by: str, value: str) -> Selection:
 
 def count_untagged(facts: Columns, by: str) -> int:
     runs = facts.get(Run, {})
-    return sum(
-        not now and not earlier for now, earlier in zip(runs.get(by, ()), runs.get(f"other_{by}s", ()), strict=True)
-    )
+    return list(map(any, zip(runs.get(by, ()), runs.get(f"other_{by}s", ()), strict=True))).count(False)
 
 
 def begin(work: Maintenance, selection: Selection) -> Tombstone:
     """From here on, no reader shows these runs."""
     os.makedirs(f"{work.directory}/{layout.ERASURES}", 0o700, exist_ok=True)
     by, tags, run_ids, untagged, selected_at = selection
-    tombstone = Tombstone(
-        f"erasure-{os.urandom(6).hex()}", time.time_ns(), by, tags, sorted(run_ids), untagged, selected_at
-    )
-    if layout.journal_names(work.directory):  # What a journal has of the runs is hidden from here on.
+    tombstone = Tombstone(new_id(), time.time_ns(), by, tags, sorted(run_ids), untagged, selected_at)
+    if layout.journal_names(work.directory):  # Live processes are about to drop what they have of the runs.
+        work.survey()
         _find_copies(work, tombstone)
     _save(work, tombstone)
     return tombstone
@@ -136,35 +137,33 @@ def _select_more(work: Maintenance, tombstone: Tombstone) -> bool:
     """Add the runs that had started, but were not written or not yet tagged, when the others were chosen."""
     if not tombstone.tags or tombstone.packs_marked:
         return False
-    found: set[str] = set()
-    for segment in work.inventory.of_kind("segment"):
-        if segment.header.last_at >= tombstone.selected_at - _FLUSH_MARGIN:
-            facts = rewrite.read(work, [segment], _TAGGED, _TAG_FIELDS)
-            found.update(tagged(facts, tombstone.by, dict.fromkeys(tombstone.tags, tombstone.requested_at)))
-    for live in work.journals:
-        facts = live.facts(_TAGGED, _TAG_FIELDS)
-        found.update(tagged(facts, tombstone.by, dict.fromkeys(tombstone.tags, tombstone.requested_at)))
+    since, tags = tombstone.selected_at - _FLUSH_MARGIN, dict.fromkeys(tombstone.tags, tombstone.requested_at)
+    recent = [segment for segment in work.inventory.of_kind("segment") if segment.header.last_at >= since]
+    sources = rewrite.read_each(work, recent, _TAGGED, _TAG_FIELDS)
+    found = {run_id for facts in sources for run_id in tagged(facts, tombstone.by, tags)}
     if found.issubset(tombstone.run_ids):
         return False
     tombstone.run_ids, tombstone.signal = sorted(found.union(tombstone.run_ids)), 0
+    _find_copies(work, tombstone)  # Their facts may go before every process has heeded the signal.
     _save(work, tombstone)
     return True
 
 
 def _find_copies(work: Maintenance, tombstone: Tombstone) -> bool:
     """Add what related runs have of the erased ones, and say whether any of it is new."""
-    with snapshot.take(work.directory) as view:
+    segments = work.inventory.of_kind("segment")
 
-        def fetch(
-            tables: list[type[Fact]], wanted: Mapping[str, Collection[str]]
-        ) -> Iterator[tuple[type[Fact], copies.Row]]:
-            for segment in (*view.segments, None):
-                work.check_time()
-                yield from copies.matching(
-                    segment.read(tables, copies.FIELDS) if segment else view.tail(tables), wanted
-                )
+    def fetch(
+        tables: Sequence[type[Fact]], fields: set[str], wanted: Mapping[str, Collection[str]]
+    ) -> Iterator[tuple[type[Fact], copies.Row]]:
+        # A run's facts are its own process's, but its children may be any process's.
+        holders = segments if wanted.get("parent_run_id") else inventory.of_runs(segments, wanted["run_id"])
+        for facts in rewrite.read_each(work, holders, tables, fields):
+            yield from copies.matching(facts, wanted)
 
-        found = copies.find(fetch, view.load_nodes, set(tombstone.run_ids))
+    chunks = [chunk for live in work.journals for chunk in live.read().content()]
+    nodes = Nodes(work.files, chunks, [pack.name for pack in work.inventory.of_kind("pack")])
+    found = copies.find(fetch, lambda cids: dict.fromkeys(cids, "lost") | nodes.load(cids), set(tombstone.run_ids))
     news = [tombstone.copies.setdefault(run_id, tombstones.Copies()).include(each) for run_id, each in found.items()]
     return any(news)
 
@@ -174,20 +173,16 @@ def tagged(facts: Columns, by: str, tags: Mapping[bytes, int]) -> list[str]:
     if not tags:
         return []
     runs, aliases = facts.get(Run, {}), facts.get(Alias, {})
-    latest, earlier = runs.get(by, ()), runs.get(f"other_{by}s", ())
-    names = {*latest, *(name for names in earlier for name in names or ()), *aliases.get("name", ())} - {None}
+    ids, starts, latest, earlier = (runs.get(name, ()) for name in ("run_id", "started_at", by, f"other_{by}s"))
+    retagged = itertools.compress(zip(ids, starts, earlier, strict=True), earlier)
+    more = [(run_id, at, name) for run_id, at, names in retagged for name in names]
+    rows = zip(*(aliases.get(name, ()) for name in Alias.__struct_fields__), strict=True)
+    more += [(run_id, at, name) for run_id, at, kind, name in rows if kind == by]
+    names = {*latest, *(name for _, _, name in more)} - {None}
     until = {name: tags[digest] for name in names if (digest := tombstones.digest(name)) in tags}
-    rows = zip(runs.get("run_id", ()), runs.get("started_at", ()), latest, earlier, strict=True)
-    more = zip(*(aliases.get(name, ()) for name in Alias.__struct_fields__), strict=True)
-    return [
-        run_id
-        for run_id, started_at, name, others in rows
-        if (name in until or others) and any(started_at <= until.get(each, -1) for each in (name, *(others or ())))
-    ] + [
-        run_id
-        for run_id, started_at, kind, name in more
-        if kind == by and started_at <= (max(tags.values()) if name is None else until.get(name, -1))
-    ]
+    more += itertools.compress(zip(ids, starts, latest, strict=True), map(until.__contains__, latest))
+    until[None] = max(tags.values())  # An alias with no name stands for any.
+    return [run_id for run_id, at, name in more if at <= until.get(name, -1)]
 
 
 def _remove_facts(work: Maintenance, tombstone: Tombstone, segments: list[Item]) -> None:
@@ -276,7 +271,7 @@ def _record(work: Maintenance, tombstone: Tombstone) -> Erasure:
         tombstone.untagged_runs,
         # A destination's name could itself identify someone.
         [export.exported_at for export in exports.holding(work.directory, tombstone.run_ids)],
-        b"".join(sorted(map(tombstones.digest, tombstone.run_ids))),
+        exports.digests(tombstone.run_ids),
         len(tombstone.copies.keys() - tombstone.run_ids),
     )
     work.replace(layout.path(work.directory, f"{record.erasure_id}.erasure"), frames.encode_document(record))

@@ -5,7 +5,6 @@ import zlib
 from collections import Counter
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from functools import cached_property
-from itertools import chain
 
 from everycall.content.labels import pseudonym
 from everycall.evidence import columns, sealed, tombstones
@@ -33,6 +32,10 @@ SECOND = 10**9
 HOUR = 3600 * SECOND
 
 
+def stored_forms(tag: str) -> tuple[str, str]:
+    return tag, pseudonym(tag)
+
+
 class Policy:
     """The limits' ages in nanoseconds. None is no limit."""
 
@@ -42,7 +45,7 @@ class Policy:
         self.by_tenant = {
             form: int(age * SECOND)
             for tenant, age in limits.keep_content_by_tenant.items()
-            for form in (tenant, pseudonym(tenant))
+            for form in stored_forms(tenant)
         }
         self.ratio = limits.keep_success_ratio
         self.thinning = _nanoseconds(limits.feedback_window) if self.ratio < 1 else None
@@ -184,6 +187,9 @@ def remove_facts(facts: Columns, header: sealed.Header, runs: dict[str, Run], la
     changed = size != sum(map(columns.size, facts.values()))
     _add_issues(facts, thinned)
     if facts and header.last_at < before:
+        if Alias in facts:  # Without the names, the run answers to any in an erasure.
+            kinds = {(each.run_id, each.started_at, each.kind) for each in columns.rows(facts, Alias)}
+            facts.update(columns.decode([columns.encode_facts({Alias: [Alias(*each, None) for each in kinds]})]))
         # What is left belongs to runs that went on, so its turn comes again after theirs.
         header.last_at = time.time_ns()
         changed = True
@@ -255,8 +261,7 @@ class RunLookup:
         if len(others) >= MOST_NAMES_IN_RUN - 1:
             fields = ("run_id", "kind", "name")
             segments = inventory.of_runs(self._work.inventory.of_kind("segment"), [run.run_id])
-            sealed_facts = (rewrite.read(self._work, [segment], [Alias], fields) for segment in segments)
-            for found in chain(sealed_facts, (live.facts([Alias], fields) for live in self._work.journals)):
+            for found in rewrite.read_each(self._work, segments, [Alias], fields):
                 rows = zip(*found.get(Alias, {}).values(), strict=True)
                 yield from (name for run_id, kind, name in rows if (run_id, kind) == (run.run_id, "tenant"))
 

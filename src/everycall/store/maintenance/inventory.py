@@ -24,8 +24,17 @@ class Item(msgspec.Struct, array_like=True, gc=False):
     erasure_pass: str = ""
 
 
+class Scan(msgspec.Struct, array_like=True):
+    """How far the search for the unused paths of some dictionary files has come, since it takes many turns."""
+
+    files: list[str]
+    unused_nodes: set[int]
+    segments_read: set[str] = set()
+
+
 class _Saved(msgspec.Struct, array_like=True):
     items: list[Item]
+    scan: Scan | None = None
 
 
 class Inventory:
@@ -33,6 +42,7 @@ class Inventory:
         self._files = files
         saved = load_note(files.directory, layout.INVENTORY, _Saved)
         self.items = {item.name: item for item in saved.items} if saved else {}
+        self.scan = saved.scan if saved else None
 
     def learn(self, name: str) -> Item:
         with self._files.reader(name) as reader:
@@ -51,7 +61,7 @@ class Inventory:
     def save(self) -> None:
         for name in self._files.damaged & self.items.keys():
             self.items[name].damaged = True
-        save_note(self._files.directory, layout.INVENTORY, _Saved(list(self.items.values())))
+        save_note(self._files.directory, layout.INVENTORY, _Saved(list(self.items.values()), self.scan))
 
 
 def related(items: Iterable[Item], header: sealed.Header) -> list[Item]:

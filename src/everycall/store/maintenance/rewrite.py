@@ -34,6 +34,14 @@ def read(
     return found
 
 
+def read_each(
+    work: Maintenance, segments: Iterable[Item], tables: Container[type[Fact]], fields: Container[str]
+) -> Iterator[Columns]:
+    """The facts of each of these segments, and then of each live journal."""
+    yield from (read(work, [segment], tables, fields) for segment in segments)
+    yield from (live.facts(tables, fields) for live in work.journals)
+
+
 def edit_segments(
     work: Maintenance, segments: list[Item], edit: Edit, *, despite_damage: bool = False, **done: object
 ) -> None:

@@ -177,11 +177,7 @@ class Index:
     def _worth_indexing(self, segments: list[Segment]) -> bool:
         if len(segments) > LOOSE_SEGMENTS:
             return True
-        size = 0
-        for segment in segments:
-            with suppress(OSError):
-                size += os.path.getsize(layout.path(self._snapshot.directory, segment.name))
-        return size > LOOSE_BYTES
+        return sum(layout.size(layout.path(self._snapshot.directory, each.name)) for each in segments) > LOOSE_BYTES
 
     def _build(self, connection: duckdb.DuckDBPyConnection, segments: list[Segment]) -> None:
         staged: dict[type[Fact], StagedRows] = {}

@@ -95,11 +95,12 @@ class Snapshot:
         return columns.drop_runs(found, self.erased)
 
     def load_nodes(self, cids: Iterable[bytes]) -> dict[bytes, bytes | str]:
-        """Each cid's node, or why it is not there: `corrupt`, `expired` or `lost`."""
+        """Each cid's node, or why it is not there: `corrupt` or `lost`."""
         wanted = set(cids)
         found: dict[bytes, bytes | str] = self.nodes.load(wanted)  # type: ignore[assignment]
         if len(found) < len(wanted):
-            found.update(dict.fromkeys(wanted.difference(found), self._reason_for_missing()))
+            damaged = any(layout.kind(name) in ("pack", "journal") for name in self._files.damaged)
+            found.update(dict.fromkeys(wanted.difference(found), "corrupt" if damaged else "lost"))
         return found
 
     def read_dump(self, dump_id: str) -> Tape:
@@ -154,11 +155,6 @@ class Snapshot:
         return Nodes(
             self._files, [chunk for journal in self._journals for chunk in journal.content()], self._names("pack")
         )
-
-    def _reason_for_missing(self) -> str:
-        if any(layout.kind(name) in ("pack", "journal") for name in self._files.damaged):
-            return "corrupt"
-        return "lost"
 
 
 class _View(NamedTuple):
