@@ -65,16 +65,20 @@ def test_a_program_that_the_store_restarted_says_what_to_add(project):
     assert not project.store.exists()
 
 
-@pytest.mark.parametrize("options", ["", "--reload-ignore-dirs .everycall"])
-def test_an_unrecorded_granians_program_records_only_if_that_is_harmless(project, serve, tmp_path_factory, options):
+@pytest.mark.parametrize(
+    ("options", "records"),
+    [("--reload-ignore-dirs logs", False), ("--reload-ignore-dirs=.everycall", True), ("--reload-paths src", True)],
+)
+def test_under_a_plain_granian_it_records_if_that_is_harmless(project, serve, tmp_path_factory, options, records):
     log = tmp_path_factory.mktemp("outside") / "log"
     start = f"\n    import os, everycall; os.dup2(os.open('{log}', os.O_WRONLY | os.O_CREAT), 2); everycall.start()"
+    (project.root / "src").mkdir()
     project.write(start + WSGI.replace("/dev/stdout", os.devnull))
     server = serve(f"granian --interface wsgi --no-log --reload {options} --port {{port}} app:app")
     assert server.ask("/")[0] == 200
-    if options:
+    if records:
         project.wait_for(CALLS, [(1,)])
-    assert (project.store.exists(), "not recording" in log.read_text()) == (bool(options), not options)
+    assert (project.store.exists(), "not recording" in log.read_text()) == (records, not records)
 
 
 @pytest.fixture

@@ -37,16 +37,9 @@ def install(recording: Recording) -> None:
 
 def would_restart_for_ever(store: str) -> bool:
     """A reloader that runs outside the recording is out of reach, so the program can only go unrecorded. Says so."""
-    options = " ".join([*sys.argv, *(name.lower().replace("_", "-") for name in os.environ if "GRANIAN_" in name)])
     if f"{store}/" in os.environ.get("WATCHFILES_CHANGES", ""):
         remedy = f"--ignore-paths {store}"
-    elif (
-        "granian" in sys.modules
-        and "--reload" in sys.argv
-        and ROOT_VARIABLE not in os.environ
-        and store.startswith(f"{os.getcwd()}/")
-        and not ("reload-ignore-" in options.replace("reload-ignore-worker", "") or "reload-paths" in options)
-    ):
+    elif "granian" in sys.modules and "--reload" in sys.argv and _granian_watches(store):
         remedy = f"--reload-ignore-dirs {os.path.basename(store)}"
     else:
         return False
@@ -56,3 +49,19 @@ def would_restart_for_ever(store: str) -> bool:
         "or start the reloader itself with `everycall run`.",
     )
     return True
+
+
+def _granian_watches(store: str) -> bool:
+    words = [word for each in sys.argv for word in each.split("=", 1)]
+
+    def given(option: str) -> list[str]:
+        flagged = [words[place + 1] for place, word in enumerate(words[:-1]) if word == f"--reload-{option}"]
+        return flagged or os.environ.get(f"GRANIAN_RELOAD_{option.upper().replace('-', '_')}", "").split()
+
+    def holds_store(paths: list[str]) -> bool:
+        return any(f"{os.path.realpath(store)}/".startswith(f"{os.path.realpath(path)}/") for path in paths)
+
+    # What a pattern leaves out is not known, and then the program is recorded.
+    ignored = holds_store(given("ignore-paths")) or set(store.split("/")).intersection(given("ignore-dirs"))
+    is_outside = ROOT_VARIABLE not in os.environ
+    return is_outside and holds_store(given("paths") or ["."]) and not (ignored or given("ignore-patterns"))
