@@ -22,10 +22,18 @@ def install() -> None:
     watch_turn("/pydantic_ai/toolsets/function.py", "FunctionToolset.call_tool", "ctx", lambda run: run.agent.name)
     # A stream is opened by whichever task first reads it.
     for method in ("_ContinuationStreamedResponse.prime", "_ContinuationStreamedResponse._open_segment"):
-        watch_turn("/pydantic_ai/models/_continuation.py", method, "self", lambda reply: reply.run_context.agent.name)
+        watch_turn(
+            "/pydantic_ai/models/_continuation.py",
+            method,
+            "self",
+            lambda reply: reply.run_context.agent.name,
+            optional=True,
+        )
 
 
-def watch_turn(suffix: str, qualname: str, parameter: str, name_of: Callable[[Any], object]) -> None:
+def watch_turn(
+    suffix: str, qualname: str, parameter: str, name_of: Callable[[Any], object], optional: bool = False
+) -> None:
     """`name_of` is given the function's argument. Where a version of the framework has no name there, none is used."""
 
     def started(frame: FrameType, _: object) -> None:
@@ -36,7 +44,7 @@ def watch_turn(suffix: str, qualname: str, parameter: str, name_of: Callable[[An
         if isinstance(name, str):
             enter_agent(frame, str.__str__(name))
 
-    watch(suffix, qualname, started=started, yielded=_yielded, returned=_ended, raised=_ended)
+    watch(suffix, qualname, started=started, yielded=_yielded, returned=_ended, raised=_ended, optional=optional)
 
 
 def _yielded(frame: FrameType, value: object) -> None:

@@ -1,5 +1,6 @@
 """OpenAI's Realtime and Responses over a WebSocket, of `websockets` or aiohttp. Each response is an attempt."""
 
+from collections.abc import Callable
 from types import FrameType
 from typing import Any
 from weakref import WeakKeyDictionary
@@ -106,14 +107,12 @@ class Session:
 
 def install() -> None:
     for layer in ("asyncio", "sync"):
-        file = f"/websockets/{layer}/connection.py"
-        watch(
-            file, "Connection.send", started=lambda frame, _: _passes(frame, argument(frame, "message"), Session.sent)
-        )
-        watch(file, "Connection.recv", returned=_received, raised=_cannot_receive)
-        watch(file, "Connection.close", started=_closed)
+        file, optional = f"/websockets/{layer}/connection.py", layer == "asyncio"  # which came with version 13
+        watch(file, "Connection.send", started=_sends("message"), optional=optional)
+        watch(file, "Connection.recv", returned=_received, raised=_cannot_receive, optional=optional)
+        watch(file, "Connection.close", started=_closed, optional=optional)
     file, socket = "/aiohttp/client_ws.py", "ClientWebSocketResponse"
-    watch(file, f"{socket}.send_str", started=lambda frame, _: _passes(frame, argument(frame, "data"), Session.sent))
+    watch(file, f"{socket}.send_str", started=_sends("data"))
     watch(file, f"{socket}.receive", returned=lambda frame, message: _received(frame, message.data))
     watch(file, f"{socket}.close", started=_closed)
 
@@ -144,6 +143,10 @@ def _passes(frame: FrameType, message: object, take: Any) -> None:
             return
         if is_model_event:
             take(session, event)
+
+
+def _sends(parameter: str) -> Callable[[FrameType, object], None]:
+    return lambda frame, _: _passes(frame, argument(frame, parameter), Session.sent)
 
 
 def _received(frame: FrameType, message: object) -> None:

@@ -50,7 +50,7 @@ def install() -> None:
         watch(f"{HANDLERS}/base.py", method, returned=_answers)
     for method in ("HttpRequest.read", "HttpRequest.readline"):
         watch("/django/http/request.py", method, returned=_has_read)
-    watch(f"{HANDLERS}/asgi.py", "ASGIHandler.listen_for_disconnect", raised=_stops_listening)
+    watch(f"{HANDLERS}/asgi.py", "ASGIHandler.listen_for_disconnect", raised=_stops_listening, optional=True)
     watch(RESPONSE, "HttpResponseBase.make_bytes", returned=_makes_chunk)
     watch(RESPONSE, "HttpResponseBase.close", returned=_is_closed)
     for wrapper in ("closing_iterator_wrapper", "aclosing_iterator_wrapper"):

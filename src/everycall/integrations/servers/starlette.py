@@ -24,7 +24,7 @@ def install() -> None:
     watch("/starlette/responses.py", "Response.__call__", started=_may_answer_an_error)
     watch(ROUTING, "Mount.handle", started=_passes_mount)
     watch(ROUTING, "Route.handle", started=_is_routed)
-    watch("/fastapi/routing.py", "APIRoute.handle", started=_is_routed)
+    watch("/fastapi/routing.py", "APIRoute.handle", started=_is_routed, optional=True)
     watch("/starlette/_exception_handler.py", "_lookup_exception_handler", started=_looks_for_error_handler)
     watch("/starlette/requests.py", "Request.stream", yielded=_has_read)
     watch("/starlette/responses.py", "StreamingResponse.listen_for_disconnect", returned=_stops_listening)
