@@ -1,6 +1,6 @@
 """The errors and warnings that users are meant to read."""
 
-import os
+import posix  # which fake file systems leave alone
 import sys
 
 warned: set[str] = set()
@@ -34,7 +34,7 @@ def warn(topic: str, message: str) -> None:
     if topic not in warned and sys.__stderr__ is not None:
         warned.add(topic)
         try:
-            os.write(2, f"everycall: {message}\n".encode(errors="replace"))
+            posix.write(2, f"everycall: {message}\n".encode(errors="replace"))
         except OSError:
             return
 

@@ -199,3 +199,22 @@ def test_uploads_go_through_the_environments_proxy(project, url, line):
             head = connection.recv(4096).decode(errors="replace")
     assert head.startswith(line)
     assert "Proxy-Authorization: Basic YWRhOnBAc3M=" in head
+
+
+@pytest.mark.parametrize("scheme", ["http", "https"])
+def test_the_uploaders_thread_runs_no_finalizer(project, scheme):
+    with socket.create_server(("127.0.0.1", 0)) as closed:
+        project.set(upload_url=f"{scheme}://localhost:{closed.getsockname()[1]}", token="any")
+        done = project.record(
+            JOBS
+            + """
+    import gc
+    threads = set()
+    gc.set_threshold(1)
+    gc.callbacks.append(lambda *_: threads.add(threading.get_ident()))
+    for _ in range(1500):
+        job("one"), [[]], time.sleep(0.001)
+    print(threads == {threading.get_ident()})
+    """
+        )
+    assert done.stdout == "True\n"

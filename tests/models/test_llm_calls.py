@@ -260,3 +260,48 @@ def test_requests_below_a_function_that_withholds_values_keep_their_tokens_alone
         (False, False),
     ]
     assert all(tokens for _, _, tokens in rows)
+
+
+def test_work_that_a_withholding_function_leaves_for_later_is_withheld_too(converse):
+    app = converse(
+        CLIENT
+        + """
+        import fastapi
+        from fastapi.responses import StreamingResponse
+        from fastapi.testclient import TestClient
+
+        def tokens():
+            yield client.post(CHAT, json=ASK).text
+
+        @everycall.capture(inputs=False)
+        def generator():
+            return tokens()
+
+        @everycall.capture(inputs=False)
+        def coroutine():
+            return httpx2.AsyncClient(verify=False).post(CHAT, json=ASK)
+
+        @everycall.capture(inputs=False)
+        def response():
+            return StreamingResponse(tokens())
+
+        site = fastapi.FastAPI()
+
+        @site.get("/helper")
+        def helper():
+            return response()
+
+        @site.get("/handler")
+        @everycall.capture(inputs=False)
+        def handler(tasks: fastapi.BackgroundTasks):
+            tasks.add_task(list, tokens())
+
+        for make in (tokens, generator, generator, tokens):
+            list(make())
+        asyncio.run(coroutine())
+        for path in ("/helper", "/handler"):
+            TestClient(site).get(path)
+    """
+    )
+    states = [state for (state,) in app.sql("SELECT request_state FROM model_requests ORDER BY started_at")]
+    assert states == ["available", "not_captured", "not_captured", "available", *["not_captured"] * 3]

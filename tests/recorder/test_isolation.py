@@ -236,3 +236,38 @@ def test_several_watches_on_one_function_all_run_though_one_fails(project):
         __import__("colorsys").rgb_to_hls(1, 1, 1)
     """)
     assert done.stdout == "1\n(0.0, 1.0, 0.0)\n"
+
+
+def test_a_timeout_never_leaves_a_block_open(record):
+    run = record("""
+        import signal, uuid, everycall
+
+        def ring(*_):
+            raise TimeoutError
+
+        signal.signal(signal.SIGALRM, ring)
+        main, key = everycall.current_run_id(), uuid.uuid4()
+        for _ in range(200):
+            try:
+                signal.setitimer(signal.ITIMER_REAL, 0.0003)
+                while True:
+                    with everycall.run("job"):
+                        everycall.tag(request_id=key)
+            except TimeoutError:
+                assert everycall.current_run_id() == main
+    """)
+    assert run.last.stderr == ""
+
+
+def test_a_start_under_a_fake_file_system_is_refused(project):
+    project.write("""
+        import everycall
+        from pyfakefs.fake_filesystem_unittest import Patcher
+
+        with Patcher():
+            everycall.start()
+        everycall.start()
+        print(everycall.flush())
+    """)
+    done = project.call("python", "app.py")
+    assert (done.stdout, done.stderr.count("\n"), "is mocked" in done.stderr) == ("True\n", 1, True)

@@ -80,3 +80,17 @@ def test_generated_functions_are_counted_and_then_freed(record):
     """)
     assert run.last.stdout == "0\n"
     assert [run.sql(CALLS, fqn=f"generated.tool_{n}") for n in range(3)] == [[(100,)]] * 3
+
+
+def test_a_context_with_very_many_children_counts_each_once(record):
+    run = record("""
+        import everycall
+
+        names = {"__name__": "generated"}
+        exec("".join(f"def tool_{n}(): ...\\n" for n in range(300)), names)
+        tools = [everycall.capture(names[f"tool_{n}"]) for n in range(300)]
+        for tool in tools + tools[::-1] + tools:
+            tool()
+    """)
+    rows = "SELECT calls_started, count(*) FROM calling_contexts WHERE fqn LIKE 'generated.%' GROUP BY 1"
+    assert run.sql(rows) == [(3, 300)]

@@ -44,6 +44,23 @@ DECORATORS = """
         def retry(function, *args, **kwargs):
             return function(*args, **kwargs)
 
+        def positional(function):
+            def wrapper(first, second=None, **named):
+                return call(function, (first,) if named else (first, second), named)
+            return wrapper
+
+        def call(function, given, named):
+            return function(*given, **named)
+
+        class Slots:
+            __slots__ = ("_function",)
+
+            def __init__(self, function):
+                self._function = function
+
+            def __call__(self, *args, **kwargs):
+                return self._function(*args, **kwargs)
+
         def stacked(function):
             return wraps(bare(wraps(functools.lru_cache(function))))
 """
@@ -55,7 +72,9 @@ def stored(run):
     )
 
 
-@pytest.mark.parametrize("decorator", ["wraps", "bare", "refuses", "renames", "Class", "passed", "stacked"])
+@pytest.mark.parametrize(
+    "decorator", ["wraps", "bare", "refuses", "renames", "Class", "passed", "stacked", "positional", "Slots"]
+)
 def test_a_wrapper_keeps_nothing_that_its_function_would_not(record, decorator):
     run = record(
         DECORATORS
@@ -158,3 +177,28 @@ def test_calls_below_a_function_that_withholds_its_inputs_keep_no_values(record,
     assert "urgent" in stored(run)
     assert "public" in stored(run)
     assert run.sql("SELECT count(*) FROM retained_calls WHERE fqn = 'app.clean'") == [(3,)]
+
+
+def test_an_error_that_a_function_withholds_is_withheld_by_its_callers_too(record):
+    run = record(
+        """
+        import everycall
+
+        @everycall.ignore
+        @everycall.capture(error=False)
+        def check():
+            raise ValueError("PRIV" + "ATE")
+
+        @everycall.entrypoint
+        def job():
+            try:
+                check()
+            except ValueError as error:
+                raise KeyError("other") from error
+
+        job()
+        """,
+        exit_code=1,
+    )
+    assert "PRIVATE" not in stored(run)
+    assert run.sql("SELECT error_type FROM runs WHERE kind = 'entrypoint'") == [("KeyError",)]

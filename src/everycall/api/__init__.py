@@ -6,7 +6,7 @@ import gc
 import os
 import sys
 
-from everycall.errors import EverycallError, unsupported_python, warn
+from everycall.errors import EverycallError, FeedbackError, unsupported_python, warn
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -14,7 +14,7 @@ if TYPE_CHECKING:
     from types import TracebackType
 
     from everycall.recorder.core.lineage import Parent
-    from everycall.recorder.recording import Block, Recording
+    from everycall.recorder.recording import Recording
     from everycall.sql import Result, Session
     from everycall.sql.session import Location
 
@@ -66,6 +66,9 @@ def start_in_child(settings: dict[str, object], starter: str | None, parent: Par
 
 def _start(given: dict[str, object], starter: str | None, *, wanted: bool, inherited: bool = False) -> None:
     global started, recording
+    if any(type(function) is not type(len) for function in (os.getcwd, os.listdir, os.stat)):
+        warn("start", "not recording: the file system is mocked. Call everycall.start() before the mock begins.")
+        return
     from everycall.api.shadowing import StandardModules
 
     started = True
@@ -82,6 +85,8 @@ def _start(given: dict[str, object], starter: str | None, *, wanted: bool, inher
             from everycall.api import startup
 
             recording = startup.start(settings, starter, wanted=wanted)
+            if recording is not None:
+                run.__enter__, run.__exit__ = startup.BLOCK_METHODS  # type: ignore[method-assign]
     except BaseException:
         started = False
         raise
@@ -118,15 +123,12 @@ class run:
         if not isinstance(name, str):
             raise TypeError(f"A run's name is a string, not a {type(name).__name__}.")
         self._name = str.__str__(name)
-        self._blocks: list[Block] = []
+        self._open: dict[int, list[object]] = {}
 
-    def __enter__(self) -> None:
-        if (current := active()) is not None:
-            current.open_block(self._blocks, self._name, id(sys._getframe(1)))
+    # The recorder puts its own in the place of these two when it starts.
+    def __enter__(self) -> None: ...
 
-    def __exit__(self, kind: object, error: BaseException | None, traceback: TracebackType | None) -> None:
-        if recording is not None and self._blocks:
-            recording.close_block(self._blocks, error, id(sys._getframe(1)))
+    def __exit__(self, kind: object, error: BaseException | None, traceback: TracebackType | None) -> None: ...
 
 
 def tag(
@@ -192,6 +194,8 @@ def feedback(
     """
     if run_id is None:
         return
+    if "t" in sys.abiflags and not sys._is_gil_enabled():  # type: ignore[attr-defined,unused-ignore]
+        raise FeedbackError("Storing feedback would turn the GIL back on. Use the command `everycall feedback`.")
     from everycall.settings import load
     from everycall.spool.feedback import RUN_ID_LENGTH, Rating, run_id_or_start, store_rating
 

@@ -10,6 +10,7 @@ import sys
 from everycall import integrations
 from everycall.integrations import reloaders
 from everycall.recorder import recording
+from everycall.recorder.core import scopes
 from everycall.recorder.platform.isolation import isolate
 from everycall.settings import Settings
 from everycall.store.maintenance.upkeep import upkeep
@@ -18,6 +19,7 @@ IN_PROCESS = tuple(
     f"everycall.{name}."
     for name in ("errors", "settings", "evidence", "formats", "content", "spool", "recorder", "integrations", "store")
 )
+BLOCK_METHODS = scopes.enter_block, scopes.exit_block
 
 
 def start(settings: Settings, starter: str | None, *, wanted: bool) -> recording.Recording | None:

@@ -42,8 +42,6 @@ if TYPE_CHECKING:
     from everycall.spool.feedback import Rating
     from everycall.spool.upload.shipping import Shipper
 
-    Block = tuple[Scope, int, int]  # with the ids of the context and the frame that opened it
-
 # 0, 1, 2 and 5 are meant for debuggers, coverage, profilers and optimisers, which may ask for theirs later.
 TOOL_IDS = (4, 3, 5, 0, 1, 2)
 EXIT_SECONDS = 2
@@ -137,21 +135,6 @@ class Recording:
 
     def adopt(self, parent: Parent) -> None:
         self.main.run.parent_id, self.main.run.tags = parent[0], parent[1] or None
-
-    def open_block(self, blocks: list[Block], name: str, frame: int) -> None:
-        if (refusal := current_session().refusal) is not None:
-            raise refusal
-        try:
-            blocks.append((Scope("entrypoint", name), links.context_id(), frame))
-        except Exception as error:
-            faults.report(error)
-
-    def close_block(self, blocks: list[Block], error: BaseException | None, frame: int) -> None:
-        """Tasks, threads and generators may share one `run` object. Each closes the latest block that is its own."""
-        context = links.context_id()
-        block = max(blocks[::-1], key=lambda block: (block[1] == context, block[2] == frame))
-        blocks.remove(block)
-        block[0].close(error)
 
     def run_id(self) -> str:
         return str(links.current_run().id)
@@ -294,6 +277,9 @@ def _accept(function: Callable[..., None], *arguments: object, **named: object) 
     try:
         function(*arguments, **named)
     except Unusable as error:
+        if error.__context__ is not None and faults.is_interruption(error.__context__):
+            faults.report(error.__context__)
+            return
         count_issue(links.current_run(), "profiler", "bad_argument", function.__name__)
         warn(function.__name__, f"{function.__name__}() was not recorded in full: {error}.")
     except Exception as error:

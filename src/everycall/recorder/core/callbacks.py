@@ -43,7 +43,7 @@ from cython.cimports.everycall.recorder.core.policy import (
     call_ended,
     open_run,
 )
-from cython.cimports.everycall.recorder.core.retained import drop_held, hold_arguments, withheld_by_wrapped
+from cython.cimports.everycall.recorder.core.retained import drop_held, hold_arguments
 from cython.cimports.everycall.recorder.core.spawns import on_call, on_call_ended
 from cython.cimports.everycall.recorder.core.state import Run, session
 from cython.cimports.everycall.recorder.core.structs import (
@@ -61,7 +61,7 @@ from cython.cimports.everycall.recorder.core.structs import (
     GENERATOR,
     HAS_EXTRAS,
     HELD,
-    MAY_WRAP_WITHHELD,
+    MAY_WRAP,
     MODULE,
     REBINDS,
     RESUME,
@@ -87,6 +87,7 @@ from cython.cimports.everycall.recorder.core.structs import (
 )
 from cython.cimports.everycall.recorder.core.tape import tape
 from cython.cimports.everycall.recorder.core.tree import child_of, count_in_new_bucket, touch
+from cython.cimports.everycall.recorder.core.withholding import withheld_at, withheld_by_wrapped
 from cython.cimports.everycall.recorder.platform.clock import now
 from cython.cimports.everycall.recorder.platform.faults import report
 from cython.cimports.everycall.recorder.platform.interpreter import (
@@ -106,11 +107,6 @@ from cython.cimports.everycall.recorder.platform.interpreter import (
 from cython.cimports.libc.stdint import int64_t, uint64_t
 
 from everycall.recorder.core.calls import give_back_slabs
-
-TYPE_CHECKING = False
-if TYPE_CHECKING:
-    pass
-
 
 DISABLE = cython.declare(object, sys.monitoring.DISABLE)
 # The recorder's Python code must not be what meets the program's recursion limit.
@@ -240,8 +236,10 @@ def place_call(function: Function, frame: FramePointer) -> None:
         known: ShortcutPointer = shortcut_for(caller, cast(cython.size_t, call.function))
         known.parent, known.function = parent.serial, function.id
         known.at, known.node = caller.frame.instruction, node
-    if function.traits & MAY_WRAP_WITHHELD:
-        call.traits |= withheld_by_wrapped(frame, function)
+    if session.program_withholds:
+        call.traits |= run.withheld | withheld_at(frame)
+        if function.traits & MAY_WRAP:
+            call.traits |= withheld_by_wrapped(frame, function)
     if is_root:
         begin_root(call, site)
         return

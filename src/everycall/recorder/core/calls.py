@@ -26,7 +26,7 @@ STATE_ATTRIBUTES = {
 SLAB_BYTES = cython.declare(cython.size_t, 64 << 10)
 SLABS_KEPT = cython.declare(cython.Py_ssize_t, 4)
 
-# By address.
+# The addresses of the slabs that are in use, and of those that were given back.
 slabs = cython.declare(list, [])
 empty_slabs = cython.declare(list, [])
 

@@ -15,7 +15,7 @@ from cython import cast, p_void
 from cython.cimports.everycall.recorder.core.classify import LIBRARY
 from cython.cimports.everycall.recorder.core.functions import Function
 from cython.cimports.everycall.recorder.core.state import session
-from cython.cimports.everycall.recorder.core.structs import MAY_WRAP, MAY_WRAP_WITHHELD, NAMED_LIKE_TOOL
+from cython.cimports.everycall.recorder.core.structs import MAY_WITHHOLD, MAY_WRAP, NAMED_LIKE_TOOL
 from cython.cimports.everycall.recorder.platform.faults import report
 from cython.cimports.everycall.recorder.platform.interpreter import (
     ObjectPointer,
@@ -102,7 +102,7 @@ def function_for(code: CodeType, namespace: Any) -> Function:
     if marks is None:
         if source is None or folds_into_caller(code):
             return None
-    elif marks.ignored:
+    elif marks.ignored and not withheld_by(marks):
         return None
     elif source is None:  # a mark counts a function wherever it is
         module = str(namespace.get("__name__"))
@@ -117,6 +117,12 @@ def function_for(code: CodeType, namespace: Any) -> Function:
     if code.co_name in tool_names:
         function.traits |= NAMED_LIKE_TOOL
     return function
+
+
+def take_slow_path(code: CodeType) -> None:
+    """Have each later call of this code placed afresh. Its first call always is."""
+    if (function := functions.get(id(code))) is not None:
+        cast(Function, function).traits |= MAY_WITHHOLD
 
 
 def follow_to_its_end(code: CodeType) -> None:
@@ -152,7 +158,7 @@ def folds_into_caller(code: CodeType) -> cython.bint:
 @cython.cfunc
 def flag_wrapper(function: Function) -> None:
     if session.program_withholds and function.traits & MAY_WRAP:
-        function.traits |= MAY_WRAP_WITHHELD
+        function.traits |= MAY_WITHHOLD
 
 
 @cython.cfunc
@@ -168,7 +174,7 @@ def _marked_late(code: CodeType, marks: Marks) -> None:
     """Have code that has already run looked at again."""
     note_withholding(marks)
     note: cython.size_t = note_on(cast(ObjectPointer, code))
-    if note == LIBRARY and not marks.ignored:
+    if note == LIBRARY and (withheld_by(marks) or not marks.ignored):
         sys.monitoring.restart_events()
     if note == LIBRARY or not note & LIBRARY:
         set_note(code, 0)

@@ -9,10 +9,12 @@ arguments for as long as the program itself holds the exception. Nothing here ho
 from __future__ import annotations
 
 from collections import deque
+from typing import Any
 
 import cython
 from cython import address, cast, p_void
 from cython.cimports.everycall.recorder.core.calls import Extras, slot_of, table
+from cython.cimports.everycall.recorder.core.classify import LIBRARY
 from cython.cimports.everycall.recorder.core.functions import Function
 from cython.cimports.everycall.recorder.core.links import thread_of
 from cython.cimports.everycall.recorder.core.retained import (
@@ -145,10 +147,10 @@ def identify(call: CallPointer, error: object) -> RaisedError:
     while trace:
         frame: FramePointer = frame_of(cast(object, trace.tb_frame))
         note: cython.size_t = note_on(untagged(cast(cython.size_t, frame.code)))
-        counted: cython.bint = note != 0 and not note & 1
+        counted: cython.bint = note != 0 and not note & LIBRARY
         # A watched library frame may stand for a call too.
         # Under the call's own frame, a note from before the call began is of an older frame at that address.
-        if note > 1 if frame != own else not call.frame or session.last_block_failed_at >= call.born:
+        if note > LIBRARY if frame != own else not call.frame or session.last_block_failed_at >= call.born:
             earlier: Failure = note_for(cast(object, trace.tb_frame), error)
             if earlier is not None and (frame != own or earlier.ended >= call.born):
                 return earlier.thrown
@@ -237,10 +239,23 @@ def raised_again(failure: Failure, error: BaseException) -> None:
 
 
 @cython.cfunc
+def was_withheld(error: Any) -> cython.bint:
+    """Whether it, or one that it shows, has come up through a call that withholds its errors."""
+    for each in related_errors(error):
+        trace = TRACEBACK(each)
+        while trace is not None:
+            failure: Failure = note_for(trace.tb_frame, each)
+            if failure is not None and failure.traits & NO_ERROR:
+                return True
+            trace = trace.tb_next
+    return False
+
+
+@cython.cfunc
 def attach_error(failure: Failure, error: object) -> None:
     kept: RetainedCall = failure.kept
     thrown: RaisedError = failure.thrown
-    may_capture: cython.bint = not failure.traits & NO_ERROR
+    may_capture: cython.bint = not failure.traits & NO_ERROR and not (session.program_withholds and was_withheld(error))
     if thrown.run is None:
         if thrown.run_number != failure.run_number:  # it came from a run that did not keep it
             begin_at(thrown, failure)

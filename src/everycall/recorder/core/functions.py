@@ -85,6 +85,11 @@ class Function:
         self.traits |= withheld_by(marks)
         self.traits |= (ENTRYPOINT if marks.entrypoint else 0) | (KEPT_FROM_START if marks.reasons else 0)
 
+    def name_alone(self) -> Function:
+        bare: Function = Function.__new__(Function)
+        bare.id, bare.fqn, bare.kind = self.id, self.fqn, self.kind
+        return bare
+
     def captures(self) -> tuple[bool, bool, bool, bool]:
         """Whether it always keeps inputs and output, keeps errors, and has its arguments read after a failure."""
         always = self.traits & (ENTRYPOINT | KEPT_FROM_START | SYNTHETIC) != 0

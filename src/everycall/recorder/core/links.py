@@ -32,6 +32,7 @@ from cython.cimports.everycall.recorder.core.structs import (
 )
 from cython.cimports.everycall.recorder.core.tape import tape
 from cython.cimports.everycall.recorder.core.tree import touch
+from cython.cimports.everycall.recorder.core.withholding import withheld_at
 from cython.cimports.everycall.recorder.platform.clock import wall
 from cython.cimports.everycall.recorder.platform.interpreter import FramePointer, PyThreadState_Get, running_frame
 from cython.cimports.libc.stdint import int64_t
@@ -72,11 +73,6 @@ def current_context() -> p_void:
     if not PyThreadState_Get().context:
         copy_context()  # a thread's context is made on first use
     return PyThreadState_Get().context
-
-
-def context_id() -> int:
-    """The same for all the code of one task, thread or greenlet."""
-    return int(cast(cython.size_t, current_context()))
 
 
 @cython.cfunc
@@ -208,6 +204,7 @@ def new_link(kind: cython.int, frame: FramePointer) -> Link:
         link.node, link.site, link.spawner = origin.node, origin.site, origin.spawner
         link.spawner_id, link.anchor, link.parent_thread = origin.spawner_id, origin.anchor, origin.parent_thread
         link.withheld = origin.withheld
+    link.withheld |= withheld_at(frame)
     if session.naming_here is not None:
         link.naming = session.naming_here()
     return link

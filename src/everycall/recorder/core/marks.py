@@ -36,7 +36,8 @@ def mark(target: object, reason: str | None = None, **changes: bool) -> None:
 
 def _mark_code(code: CodeType, reason: str | None, changes: dict[str, bool], tool_names: tuple[str, ...]) -> None:
     marks = marked.get(id(code)) or marked.setdefault(id(code), Marks(code))
-    vars(marks).update(changes)
+    # Functions under one decorator without `functools.wraps` share its code, so what one withholds stays withheld.
+    vars(marks).update({name: value for name, value in changes.items() if vars(marks).get(name) is not False})
     # Tools that are made afresh for each request share their code, and two names say as much as more.
     marks.tool_names = tuple(dict.fromkeys(marks.tool_names + tool_names))[:2]
     if reason is not None and reason not in marks.reasons:

@@ -32,10 +32,13 @@ from cython.cimports.everycall.recorder.core.structs import (
     SLOW_BELOW,
     SUCCEEDED,
     SYNTHETIC,
+    WITHHELD,
     CallPointer,
+    withheld_below,
 )
 from cython.cimports.everycall.recorder.core.tape import trigger_dump
 from cython.cimports.everycall.recorder.core.tree import add_root
+from cython.cimports.everycall.recorder.core.withholding import withhold_unstarted, withhold_whole_run
 from cython.cimports.everycall.recorder.platform.clock import now
 from cython.cimports.libc.stdint import int64_t
 
@@ -85,6 +88,8 @@ def begin_marked(call: CallPointer) -> None:
 def begin_handler(call: CallPointer) -> None:
     """The function that a request, task or test was for is retained like a root."""
     cast(Run, call.node.run).handler = cast(Function, call.function)
+    if call.traits & WITHHELD:
+        withhold_whole_run(call)
     keep(call, "root")
     begin_marked(call)
 
@@ -112,6 +117,8 @@ def call_ended(call: CallPointer, ending: cython.int, outcome: object, at: int64
         kept.end(ending, at, call.total)
         kept.result = result or kept.result
         kept.settled = not is_root
+    if call.traits & WITHHELD and ending == SUCCEEDED and has_frame:
+        withhold_unstarted(outcome, withheld_below(call.traits))
     if extras is not None and extras.notes is not None:
         extras.notes.call_ended(outcome if ending == ERRORED else None)
     if extras is not None and extras.begins_thread:

@@ -8,7 +8,7 @@ anything else the address is noted, and it reads as not captured once the parame
 
 from __future__ import annotations
 
-from types import CellType, FunctionType
+from types import CellType
 
 import cython
 from cython import NULL, cast
@@ -30,11 +30,9 @@ from cython.cimports.everycall.recorder.core.state import (
 )
 from cython.cimports.everycall.recorder.core.structs import (
     ERRORED,
-    FORWARDS,
     HELD_ARGUMENTS,
     MAY_WRAP,
     NO_INPUTS,
-    NO_OUTPUT_BELOW,
     SUCCEEDED,
     SYNTHETIC,
     CallPointer,
@@ -42,6 +40,7 @@ from cython.cimports.everycall.recorder.core.structs import (
     NodePointer,
 )
 from cython.cimports.everycall.recorder.core.tree import touch
+from cython.cimports.everycall.recorder.core.withholding import hide_unnamed_secrets
 from cython.cimports.everycall.recorder.platform.clock import wall
 from cython.cimports.everycall.recorder.platform.interpreter import (
     FramePointer,
@@ -53,12 +52,8 @@ from cython.cimports.everycall.recorder.platform.interpreter import (
 from cython.cimports.libc.stdint import int64_t, uint64_t
 
 from everycall.content.capture import capturer
-from everycall.content.capture.attributes import code_of, instance_dict, unwrap
 from everycall.evidence import facts
-from everycall.recorder.core.functions import withheld_by
-from everycall.recorder.core.marks import marked
 from everycall.recorder.identity.definitions import given_at
-from everycall.recorder.platform.bytecode import CO_VARARGS, CO_VARKEYWORDS, forwards_arguments, parameters_of
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -192,7 +187,6 @@ def keep(call: CallPointer, reason: str) -> RetainedCall:
 LONGEST_HELD_TEXT = cython.declare(cython.Py_ssize_t, 16384)
 OWNED = cython.declare(cython.size_t, 1)
 UNREAD = cython.declare(object, capturer.NOT_CAPTURED)
-MOST_WRAPPED = 64
 CELL = cython.declare(object, CellType)
 
 
@@ -261,48 +255,8 @@ def read_arguments(frame: FramePointer, function: Function, held: HeldPointer) -
             value = untagged(original) if original & OWNED or untagged(original) == value else NULL
         values.append(cast(object, value) if value else UNREAD)
     if function.traits & MAY_WRAP:
-        hide_unnamed_secrets(cast(object, untagged(frame.function)), function, values)
+        hide_unnamed_secrets(frame, function, values)
     return values
-
-
-@cython.cfunc
-def hide_unnamed_secrets(definition: Any, function: Function, values: list[Any]) -> None:
-    """Redaction goes by name, and a wrapper holds its function's arguments under other names or none."""
-    wrapped = code_of(getattr(definition, "__wrapped__", None))
-    if wrapped is not None and not forwards_arguments(wrapped):
-        names = parameters_of(wrapped)
-        if any(map(session.encoder.is_secret, names)):
-            for position, name in enumerate(function.parameters):
-                if name not in names and type(values[position]) is not dict:
-                    values[position] = UNREAD
-    elif function.traits & FORWARDS:
-        starred = function.code.co_argcount + function.code.co_kwonlyargcount
-        for position, name in enumerate(function.parameters):
-            if (position == starred or name == "args") and type(values[position]) is tuple and values[position]:
-                values[position] = UNREAD
-
-
-def withheld_by_wrapped(frame: FramePointer, function: Function) -> cython.int:
-    """What the marks withhold of the functions that this call may be a wrapper of."""
-    found = [cast(object, untagged(frame.function))]
-    if function.traits & FORWARDS:  # as in `retry(function, *args)`, or a decorator that is a class
-        for position in range(function.code.co_argcount):
-            if parameter(frame, function, position):
-                found.append(cast(object, parameter(frame, function, position)))
-        if function.code.co_name == "__call__" and len(found) > 1:
-            found += dict.values(instance_dict(found[1]))
-    traits: cython.int = 0
-    for _, each in zip(range(MOST_WRAPPED), found, strict=False):
-        if (inner := unwrap(each)) is not None:
-            found.append(inner)
-        if type(each) is FunctionType:
-            if (marks := marked.get(id(each.__code__))) is not None:
-                traits |= withheld_by(marks)
-            elif inner is None and each.__closure__ and each.__code__.co_flags & (CO_VARARGS | CO_VARKEYWORDS):
-                for cell in each.__closure__:
-                    if cell_content(cast(ObjectPointer, cell)):
-                        found.append(cell.cell_contents)
-    return traits & ~NO_OUTPUT_BELOW
 
 
 def at_their_defaults(frame: FramePointer, function: Function, values: list[Any]) -> list[str]:

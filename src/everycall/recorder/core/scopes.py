@@ -11,7 +11,14 @@ from cython.cimports.everycall.recorder.core.callbacks import close_call, open_f
 from cython.cimports.everycall.recorder.core.calls import Hosting, begin_wait, end_wait, host, unhost
 from cython.cimports.everycall.recorder.core.failures import call_failed, ending_of
 from cython.cimports.everycall.recorder.core.functions import Function, synthetic
-from cython.cimports.everycall.recorder.core.links import caller_of, enter_run, leave_run, set_main_root, thread_link
+from cython.cimports.everycall.recorder.core.links import (
+    caller_of,
+    current_context,
+    enter_run,
+    leave_run,
+    set_main_root,
+    thread_link,
+)
 from cython.cimports.everycall.recorder.core.policy import begin_root, fail_run, open_run, take_outcome
 from cython.cimports.everycall.recorder.core.retained import RetainedCall, kept_of
 from cython.cimports.everycall.recorder.core.state import (
@@ -36,6 +43,7 @@ from cython.cimports.everycall.recorder.core.structs import (
 from cython.cimports.everycall.recorder.core.tape import rename_run
 from cython.cimports.everycall.recorder.core.tree import rename_root
 from cython.cimports.everycall.recorder.platform.clock import now
+from cython.cimports.everycall.recorder.platform.faults import report
 from cython.cimports.everycall.recorder.platform.interpreter import (
     FramePointer,
     ObjectPointer,
@@ -247,3 +255,35 @@ def end_waiting(frame: FrameType, _: object) -> None:
         caller: CallPointer = caller_of(frame_of(frame), False)
         if caller:
             end_wait(caller, now())
+
+
+@cython.binding(True)
+def enter_block(block: Any) -> None:
+    """`run.__enter__` while recording. In compiled code no timeout can land half-way, and leave the run open."""
+    if session.refusal is not None:
+        raise session.refusal
+    try:
+        if session.main.status == "running":
+            entry = Scope("entrypoint", block._name), cast(cython.size_t, running_frame(PyThreadState_Get()))
+            block._open.setdefault(cast(cython.size_t, current_context()), []).append(entry)
+    except BaseException as error:
+        report(error)
+
+
+@cython.binding(True)
+def exit_block(block: Any, kind: object, error: BaseException | None, traceback: object) -> None:
+    """Tasks, threads and generators may share one `run` object. Each closes the latest block that is its own."""
+    frame: object = cast(cython.size_t, running_frame(PyThreadState_Get()))
+    context: object = cast(cython.size_t, current_context())
+    try:
+        if context not in block._open:  # a generator that another task closes
+            owners = [key for key, entries in block._open.items() if frame in [entry[1] for entry in entries]]
+            context = next(reversed(owners or block._open), None)
+        if entries := block._open.get(context):
+            own = [entry for entry in entries if entry[1] == frame] or entries
+            entries.remove(own[-1])
+            if not entries:
+                del block._open[context]
+            own[-1][0].close(error)
+    except BaseException as fault:
+        report(fault)

@@ -28,10 +28,12 @@ cdef class Run:
     cdef Node *nodes
     cdef Node *dirty
     cdef dict overflow, issues
+    cdef dict older_siblings  # nodes by their path, where a context has very many children
     cdef list attached, undecided
     cdef readonly bint named
     cdef readonly bint failing
     cdef bint settling, queued, written, over
+    cdef int withheld  # by its handler
     cpdef changed(self)
     cpdef hold(self)
     cpdef release(self)

@@ -38,8 +38,8 @@ cdef enum:  # traits of a function, which its calls start out with
     NAMED_LIKE_TOOL = 16384
     FORWARDS = 65536  # it passes its *args or **kwargs on
     MAY_WRAP = 131072
-    MAY_WRAP_WITHHELD = 262144  # and the program has a function that withholds values
-    SLOW_PATH = ENTRYPOINT | KEPT_FROM_START | NAMED_LIKE_TOOL | MAY_WRAP_WITHHELD  # its calls take the slow way in
+    MAY_WITHHOLD = 262144  # as a wrapper of a function that withholds values, or as work that one returned
+    SLOW_PATH = ENTRYPOINT | KEPT_FROM_START | NAMED_LIKE_TOOL | MAY_WITHHOLD  # its calls take the slow way in
     # and of a call alone
     HAS_EXTRAS = 1024
     SLOW_BELOW = 2048

@@ -30,6 +30,7 @@ from everycall.recorder.platform import faults
 FOLD_DEPTH = cython.declare(cython.int, 512)
 FOLD_CONTEXTS = cython.declare(cython.int, 4096)
 MOST_CONTEXTS = cython.declare(cython.int, 65536)
+LISTED_SIBLINGS = cython.declare(cython.int, 64)
 BUCKET_BITS = cython.declare(cython.int, 8)
 SPARE_BUCKETS = cython.declare(cython.uint, 4)
 
@@ -60,12 +61,19 @@ def child_of(parent: NodePointer, function: Function, site: Site | None, edge: c
     """The node that counts calls of the function from this site, which is a new one while the bounds allow."""
     site_id: uint64_t = 0 if site is None else site.id
     path: uint64_t = mix(mix(mix(parent.path) ^ function.id) + 4 * site_id + edge)
-    node: NodePointer = parent.child
-    while node:
-        if node.path == path >> 1:
-            return node
-        node = node.sibling
     run: Run = cast(Run, parent.run)
+    node: NodePointer = parent.child
+    for _ in range(LISTED_SIBLINGS):
+        if not node or node.path == path >> 1:
+            break
+        node = node.sibling
+    if node and node.path != path >> 1:
+        # A new child would push this one out of the part of the list that is searched.
+        run.older_siblings = run.older_siblings or {}
+        run.older_siblings[node.path] = cast(cython.size_t, node)
+        node = cast(NodePointer, cast(cython.size_t, run.older_siblings.get(path >> 1, 0)))
+    if node:
+        return node
     if parent.depth >= FOLD_DEPTH or run.contexts >= FOLD_CONTEXTS:
         node = parent
         while node:
@@ -134,11 +142,15 @@ def histogram_of(node: NodePointer) -> list[int]:
     return entries
 
 
+def set_function(node: NodePointer, function: Function) -> cython.void:
+    Py_XINCREF(cast(ObjectPointer, function))
+    Py_XDECREF(node.function)
+    node.function = cast(ObjectPointer, function)
+
+
 def rename_root(run: Run, function: Function) -> cython.void:
     run.function = function
-    Py_XINCREF(cast(ObjectPointer, function))
-    Py_XDECREF(run.root.function)
-    run.root.function = cast(ObjectPointer, function)
+    set_function(run.root, function)
     node: NodePointer = run.nodes
     while node:
         node.id = node.path ^ function.id

@@ -25,6 +25,7 @@ from cython.cimports.everycall.recorder.core.structs import (
     NodePointer,
     withheld_below,
 )
+from cython.cimports.everycall.recorder.core.withholding import withheld_at
 from cython.cimports.everycall.recorder.models.ledger import Ledger, ledger_of
 from cython.cimports.everycall.recorder.platform.interpreter import (
     FramePointer,
@@ -190,6 +191,7 @@ def origin_here() -> Origin:
     origin: Origin = retain(nearest_marked(call)) if call else holding(notes_for_ended_spawner(link))
     origin.naming, origin.in_project = naming, in_project
     origin.withheld = withheld_below(caller.traits) if caller else link.withheld
+    origin.withheld |= origin.notes.run.withheld | withheld_at(frame)
     return origin
 
 

@@ -32,8 +32,8 @@ def rebound_parameters(code: CodeType) -> tuple[int, ...]:
 def forwards_arguments(code: CodeType) -> bool:
     """Whether it may be passing on arguments whose names only the receiver knows."""
     starred = (code.co_flags & (CO_VARARGS | CO_VARKEYWORDS)).bit_count()
-    has_args = "args" in parameters_of(code)
-    return (starred == 2 and has_args) or ((starred > 0 or has_args) and _unpacks(code))
+    is_closure = code.co_freevars not in ((), ("__class__",))
+    return (starred > 0 and is_closure) or (starred == 2 and "args" in parameters_of(code)) or _unpacks(code)
 
 
 def _unpacks(code: CodeType) -> bool:

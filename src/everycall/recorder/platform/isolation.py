@@ -6,7 +6,6 @@ replacements, it would use up the program's mocks, write to a fake disk and expi
 
 from __future__ import annotations
 
-import _imp
 import _io
 import builtins
 import sys
@@ -24,16 +23,18 @@ if TYPE_CHECKING:
 # Of any other module a copy of its names will do. These are loaded again, since their code calls what is commonly
 # patched, their classes are patched too, or gevent may have been there before `everycall.start()`.
 RELOADED = {
-    *("_thread", "time", "posix", "os", "posixpath", "genericpath"),
+    *("_thread", "fcntl", "time", "posix", "os", "posixpath", "genericpath"),
     *("json", "json.decoder", "json.encoder", "socket", "ssl", "http.client"),
 }
-# These wait for the system. The `stat` family is left out, since making its result can run the garbage collector.
+# These wait for the system. Only C functions may stand here, since any Python code would run the garbage collector,
+# as making the result of `stat` also can.
 BLOCKING = {
     "posix": ("open", "pwrite", "fsync", "rename", "unlink", "listdir"),
     "time": ("sleep",),
-    "socket": ("getaddrinfo", "socket.connect", "socket.sendall", "socket.recv_into"),
-    "ssl": ("SSLSocket.do_handshake", "SSLSocket.read", "SSLSocket.send"),
+    "_socket": ("getaddrinfo",),
+    "socket": ("socket.connect", "socket.sendall", "socket.recv_into"),
 }
+BLOCKING_TLS = ("do_handshake", "read", "write")
 
 private_modules: dict[str, Any] = {}
 
@@ -59,7 +60,7 @@ def _private(shared: ModuleType) -> Any:
     module = private_modules[name]
     if name not in RELOADED or not _load_again(shared, module):
         vars(module).update(vars(shared), __name__=module.__name__)
-        if name in BLOCKING:
+        if name in ("socket", "ssl"):
             return module  # its classes are the program's, and stay as they are
     for child in list(sys.modules) if hasattr(shared, "__path__") else ():
         package, _, attribute = child.rpartition(".")
@@ -71,15 +72,28 @@ def _private(shared: ModuleType) -> Any:
         setattr(holder, attribute, Blocking(getattr(holder, attribute)))
     if name == "time":  # time-machine patches the C functions themselves
         module.time_ns, module.monotonic, module.time = time_ns, monotonic, lambda: time_ns() / 1e9
+    elif name == "ssl":
+        module.SSLContext._wrap_socket = lambda *args, **kwargs: _Tls(module._SSLContext._wrap_socket(*args, **kwargs))
     elif name == "os":
         module.environ = shared.environ
     return module
 
 
+class _Tls:
+    """Stands for the C object inside a TLS socket."""
+
+    def __init__(self, connection: object) -> None:
+        self._connection = connection
+
+    def __getattr__(self, name: str) -> Any:
+        found = getattr(self._connection, name)
+        return Blocking(found) if name in BLOCKING_TLS else found
+
+
 def _load_again(shared: Any, module: Any) -> bool:
     name, spec = shared.__name__, shared.__spec__
-    if name in sys.builtin_module_names:
-        _imp.exec_builtin(fresh := _imp.create_builtin(spec))
+    if name in sys.builtin_module_names or spec.origin.endswith(".so"):
+        spec.loader.exec_module(fresh := spec.loader.create_module(spec))
         vars(module).update(vars(fresh), __name__=module.__name__)
         return True
     try:

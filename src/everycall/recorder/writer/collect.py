@@ -21,7 +21,7 @@ from cython.cimports.everycall.recorder.core.structs import (
     CallPointer,
     NodePointer,
 )
-from cython.cimports.everycall.recorder.core.tree import free_run, histogram_of, touch
+from cython.cimports.everycall.recorder.core.tree import free_run, histogram_of, set_function, touch
 from cython.cimports.everycall.recorder.platform.clock import now
 from cython.cimports.everycall.recorder.platform.faults import report
 from cython.cimports.libc.stdint import int64_t
@@ -169,6 +169,9 @@ def write_contexts(run: Run, batch: Batch, new_paths: list[NewPath], closing: cy
         ended: int64_t = node.ended[SUCCEEDED] + node.ended[ERRORED] + node.ended[CANCELLED] + node.ended[EXITED]
         if not node.reported_started:
             describe(node, batch, new_paths)
+            function: Function = cast(Function, node.function)
+            if function.weak is not None and function.weak() is None:  # generated code, which the program has dropped
+                set_function(node, function.name_alone())
         run.calls_started += node.started - node.reported_started
         run.calls_ended += ended - node.reported_ended
         run.calls_errored += node.ended[ERRORED] - node.reported_errored

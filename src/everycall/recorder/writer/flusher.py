@@ -25,7 +25,6 @@ from everycall.version import VERSION
 
 if TYPE_CHECKING:
     from everycall.recorder.core.functions import Function, Site
-    from everycall.recorder.core.state import Batch
     from everycall.recorder.identity.project_code import ProjectCode
     from everycall.recorder.writer.collect import NewPath
     from everycall.settings import Settings

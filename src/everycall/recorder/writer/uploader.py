@@ -33,7 +33,7 @@ class Uploader:
     def __init__(self, settings: Settings, session: str, new_shipper: Callable[[], Shipper]) -> None:
         self._settings, self._session, self._new_shipper = settings, session, new_shipper
         self._shipper: Shipper | None = None
-        self._busy = self._owing = self._interrupted = self._full = False
+        self._busy = self._has_work = self._interrupted = self._full = False
         self._idle = Wakeup()
         self._waiters: list[Wakeup] = []
         self._system_thread = self._failures = 0
@@ -52,14 +52,14 @@ class Uploader:
 
     def tick(self, sealed: bool, waiters: list[Wakeup], may_start: bool) -> None:
         """Begin a turn if one is due. `waiters` are woken after the next turn, or at once while the server fails."""
-        self._owing |= sealed or bool(waiters)
+        self._has_work |= sealed or bool(waiters)
         now = time.monotonic()
         if self._failures:
             for waiter in waiters:
                 waiter.set()
         else:
             self._waiters += waiters
-        if may_start and not self._busy and now >= self._retry_at and (self._owing or now >= self._heartbeat_at):
+        if may_start and not self._busy and now >= self._retry_at and (self._has_work or now >= self._heartbeat_at):
             self._busy, self._interrupted, self._idle, self._began_at = True, False, Wakeup(), now
             try:
                 start_thread(self._run)
@@ -87,7 +87,7 @@ class Uploader:
         self._system_thread = _thread.get_native_id()
         try:
             while True:
-                waiters, self._waiters, self._owing = self._waiters, [], False
+                waiters, self._waiters, self._has_work = self._waiters, [], False
                 shipper = self._shipper = self._shipper or self._new_shipper()
                 if not self._interrupted:
                     self._turn(shipper, heartbeat=time.monotonic() >= self._heartbeat_at)
@@ -100,7 +100,7 @@ class Uploader:
             self._retry_at = time.monotonic() + LONGEST_BACKOFF_SECONDS
         finally:
             if self._interrupted:
-                self._shipper, self._owing = None, True
+                self._shipper, self._has_work = None, True
             self._busy = False
             self._idle.set()
 
@@ -135,7 +135,7 @@ class Uploader:
 
     def _back_off(self, error: Exception, asked_seconds: float, refused: bool) -> None:
         self._failures += 1
-        self._owing = True
+        self._has_work = True
         seconds = min(max(2.0 ** min(self._failures - 2, 8), asked_seconds), LONGEST_BACKOFF_SECONDS)
         # Spread out, so that a fleet does not return all at once. The program's random sequence is left alone.
         self._retry_at = time.monotonic() + seconds * (1 + os.urandom(1)[0] / 512)

@@ -121,7 +121,9 @@ class Client:
 
     def _connect(self, address: tuple[str, int], *_: object) -> socket.socket:
         failure: OSError = InterruptedError("the request was interrupted")
-        for family, kind, protocol, _name, place in socket.getaddrinfo(*address, type=socket.SOCK_STREAM):
+        for family, kind, protocol, _name, place in socket.getaddrinfo(
+            address[0].encode("idna"), address[1], type=socket.SOCK_STREAM
+        ):
             self.close()
             connection = socket.socket(family, kind, protocol)
             try:
