@@ -87,7 +87,7 @@ class Binding:
         return rows
 
     def _after_deaths(self, fact: type[facts.Fact], rows: str) -> str:
-        """What a dead process left running is abandoned, and the values that it still owed are lost."""
+        """What a dead process left running is abandoned, and the values that it had not written are lost."""
         session = "session_id" if fact is facts.Process else session_of("run_id")
         alive = f"list_contains([{self._live}], {session})" if self._live else "false"
         changes = [(f"{role}_state", "pending", "lost") for role in fact.VALUES]

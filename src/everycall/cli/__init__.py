@@ -25,7 +25,7 @@ COMMANDS = {
     "export": "write traces, an evaluation set or metrics for another tool",
     "skill": "print or install the skill file for coding agents",
     "mcp": "serve the record to a coding agent over MCP",
-    "upload": "send what the store still owes to the server",
+    "upload": "send the files that await upload to the server",
     "serve": "take uploads, and serve SQL and the pages to a team",
     "admin": "manage a server's projects and tokens",
 }

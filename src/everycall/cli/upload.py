@@ -1,6 +1,6 @@
-"""Send what the store still owes to the server, also for processes that were killed.
+"""Send the files that await upload to the server, also for processes that were killed.
 
-A program that runs with upload_url set does this by itself. Only what was recorded with that setting is owed.
+A program that runs with upload_url set does this by itself. Only what was recorded with that setting is sent.
 
 examples:
   EVERYCALL_UPLOAD_URL=https://everycall.example.com EVERYCALL_TOKEN=... everycall upload

@@ -56,7 +56,7 @@ EVENT_KEYS = _words("""token type kind event object id model role text content d
     request_id created_at timestamp""")
 # Variables and verdicts that follow the word `password` without being one.
 _NOT_CHOSEN = _words("""answer config default string value result option params secret phrase please enter prompt
-    password incorrect invalid mismatch failure changeme unicode""")
+    password incorrect invalid mismatch failure unicode""")
 
 
 def has(text: bytes, characters: bytes) -> bool:
