@@ -342,3 +342,15 @@ def test_the_claude_agent_sdks_steps_are_counted_once_under_the_run_that_asked(p
     asked = "SELECT request['messages'][0]['content'], source FROM model_requests WHERE step = 1 ORDER BY started_at"
     assert app.sql(asked) == [("Hi from a", "reported"), ("Hi from b", "reported")]
     assert app.sql(ISSUES) == []
+
+
+def test_llama_cpps_own_api_names_no_model(record):
+    run = record(r"""
+        import httpx
+
+        events = b'data: {"content": "One"}\n\ndata: {"content": "!", "stop": true, "tokens_predicted": 2}\n\n'
+        client = httpx.Client(transport=httpx.MockTransport(lambda _: httpx.Response(200, content=events)))
+        client.post("http://localhost/completion", json={"prompt": "Count", "stream": True})
+    """)
+    columns = "provider, status, output_tokens, response['content']"
+    assert run.sql(f"SELECT {columns} FROM model_requests") == [("llamacpp", "succeeded", 2, "One!")]

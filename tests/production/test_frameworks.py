@@ -137,3 +137,8 @@ def test_test_clients(project, framework):
     assert project.sql("""
         SELECT kind, calls_started FROM runs JOIN calling_contexts USING (run_id) WHERE fqn = 'test_shop.between'
     """) == [("test", 6)]
+
+
+def test_an_error_page_that_a_test_does_not_read_is_not_a_cancelled_request(record):
+    run = record("import flask\nprint(flask.Flask('site').test_client().get('/nowhere').status_code)")
+    assert run.sql("SELECT status, http_status FROM runs WHERE kind = 'request'") == [("succeeded", 404)]

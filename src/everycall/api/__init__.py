@@ -66,7 +66,7 @@ def start_in_child(settings: dict[str, object], starter: str | None, parent: Par
 
 def _start(given: dict[str, object], starter: str | None, *, wanted: bool, inherited: bool = False) -> None:
     global started, recording
-    if any(type(function) is not type(len) for function in (os.getcwd, os.listdir, os.stat)):
+    if not all(isinstance(function, type(len)) for function in (os.getcwd, os.listdir, os.stat)):
         warn("start", "not recording: the file system is mocked. Call everycall.start() before the mock begins.")
         return
     from everycall.api.shadowing import StandardModules

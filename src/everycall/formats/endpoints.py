@@ -15,6 +15,7 @@ FORMATS = (
     "anthropic",
     "gemini",
     "ollama",
+    "llamacpp",
     "bedrock_converse",
     "bedrock_invoke",
     "unknown",

@@ -76,6 +76,8 @@ def _returns(frame: FrameType, iterable: Any) -> None:
         for chunk in chunks:
             request.wrote(chunk.encode(errors="replace") if type(chunk) is str else chunk)
     elif type(iterable).__name__ == "ClosingIterator" and request.method != "HEAD":
+        # An error page comes as an iterator too, though it is whole whether or not a test reads it.
+        request.is_complete = request.status is not None and request.status >= 400
         hand_to_stream(request, iterable)
         return
     request.close()

@@ -29,7 +29,9 @@ class UnknownSourceError(Exception):
 def identify(settings: Settings, project_code: ProjectCode, started_at_ns: int) -> Revision:
     """A process whose source is unknown gets a revision of its own, so different code never shares one."""
     try:
-        snapshot = _hash_sources(_source_files(project_code), started_at_ns)
+        snapshot = (
+            _hash_executable() if project_code.bundle else _hash_sources(_source_files(project_code), started_at_ns)
+        )
     except UnknownSourceError as reason:
         snapshot = f"{UNKNOWN}{reason}:{os.getpid():x}-{started_at_ns:x}"
     compiler = f"{sys.implementation.name}-{sys.version.split()[0]}"
@@ -50,10 +52,20 @@ def changed_since(started_at_ns: int, changed_at_ns: int) -> bool:
     return started_at_ns < changed_at_ns <= time.time_ns()
 
 
+def _hash_executable() -> str:
+    """A bundle's code is inside it."""
+    digest = blake2b(digest_size=16)
+    try:
+        with open(sys.executable, "rb") as file:
+            while piece := file.read(files.BATCH_BYTES):
+                digest.update(piece)
+    except OSError:
+        raise UnknownSourceError("executable_unreadable") from None
+    return digest.hexdigest()
+
+
 def _source_files(project_code: ProjectCode) -> list[tuple[str, str]]:
     """Each file's machine-independent path and its real one, in a fixed order."""
-    if project_code.bundle:  # the program's code is inside its executable
-        return [(os.path.basename(sys.executable), sys.executable)]
     found = {file: path for file, (path, _) in project_code.single_files.items() if files.matches(path, SOURCES)}
     trees = {top: base for top, (base, _) in project_code.trees.items()}
     for module in project_code.include:
