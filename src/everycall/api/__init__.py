@@ -91,6 +91,9 @@ def _start(given: dict[str, object], starter: str | None, *, wanted: bool, inher
         started = False
         raise
     finally:
+        if not gc.get_freeze_count():  # this moves them to the oldest generation, which spares two passes over them
+            gc.freeze()
+            gc.unfreeze()
         if collecting:
             gc.enable()
 

@@ -24,6 +24,7 @@ if TYPE_CHECKING:
     from typing import Any
 
 APP, ITERATORS = "/flask/app.py", "/werkzeug/wsgi.py"
+REFUSALS = range(400, 500)
 
 
 def install() -> None:
@@ -75,9 +76,8 @@ def _returns(frame: FrameType, iterable: Any) -> None:
     if type(chunks) in (list, tuple):
         for chunk in chunks:
             request.wrote(chunk.encode(errors="replace") if type(chunk) is str else chunk)
-    elif type(iterable).__name__ == "ClosingIterator" and request.method != "HEAD":
-        # An error page comes as an iterator too, though it is whole whether or not a test reads it.
-        request.is_complete = request.status is not None and request.status >= 400
+    # A page such as a 404's comes as an iterator too, though it is whole whether or not a test reads it.
+    elif type(iterable).__name__ == "ClosingIterator" and request.method != "HEAD" and request.status not in REFUSALS:
         hand_to_stream(request, iterable)
         return
     request.close()

@@ -350,6 +350,6 @@ def stream_ends(stream: object, error: BaseException | None) -> None:
 def _close(key: int, error: BaseException | None) -> None:
     if key in streams:
         request = streams.pop(key)[0]
-        if error is not None and not (request.is_complete and type(error) is GeneratorExit):
+        if error is not None:
             request.failed(error)
         request.close()
