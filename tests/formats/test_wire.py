@@ -59,7 +59,7 @@ def stream(path):
         ("https://l-aiplatform.googleapis.com/v1/projects/p/publishers/mistralai/models/m:rawPredict", "vertex"),
         ("https://bedrock-runtime.eu-west-1.amazonaws.com/openai/v1/chat/completions", "bedrock"),
         ("https://notapi.x.ai.example/gateway/chat/completions/", "openai"),
-        ("https://api.openai.com/v1/threads/t/messages", None),
+        ("https://api.openai.com/v1/assistants", None),
         ("https://api.anthropic.com/v1/messages/count_tokens", None),
         ("https://sms.example/v1/messages", None),
         ("https://survey.example/forms/7/responses", None),
@@ -298,3 +298,34 @@ def test_versions_follow_instructions_and_tools_alone():
     assert set(versions("Be kind", "a", {"a": 1})).isdisjoint(first)
     sent = request(RESPONSES, input="a", previous_response_id="r1")
     assert (sent.instructions_hash, sent.tool_schema_version, sent.previous_response_id) == (None, None, "r1")
+
+
+@pytest.mark.parametrize(
+    ("url", "format"),
+    [
+        ("https://api.openai.com/v1/responses/resp_1?stream=true", "openai_responses"),
+        ("https://x.openai.azure.com/openai/responses/resp_1", "openai_responses"),
+        ("https://generativelanguage.googleapis.com/download/v1beta/files/f:download?alt=media", "batches"),
+        ("https://generativelanguage.googleapis.com/v1beta/interactions/i", "gemini_interactions"),
+        ("https://api.openai.com/v1/batches/batch_1", None),
+        ("https://api.openai.com/v1/models", None),
+        ("https://api.anthropic.com/v1/files/file_1/content", None),
+        ("https://survey.example/v1/responses/7", None),
+        ("https://forum.example/v1/threads/7/messages", None),
+        ("https://shop.example/v1/sessions/7", None),
+    ],
+)
+def test_a_get_is_looked_at_only_where_answers_are_fetched(url, format):
+    found = recognise("GET", url)
+    assert (found and found.format) == format
+
+
+@pytest.mark.parametrize("path", ["/v1/interactions/7", "/v1/batches/7", "/v1/files/file7/content"])
+@pytest.mark.parametrize("body", [b'{"id": 7, "status": "done", "name": "a", "metadata": 1}', b"[1]", b"\0PNG", b""])
+def test_another_services_reply_at_such_a_path_holds_no_answer(path, body):
+    assert read_reply(recognise("GET", "http://localhost" + path), 200, {}, body, True).answers == []
+
+
+def test_imagen_is_an_image_request():
+    found = endpoint("/v1/publishers/google/models/imagen-4:predict")
+    assert (found.provider, found.operation, found.model) == ("vertex", "image", "imagen-4")

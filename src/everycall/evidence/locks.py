@@ -11,7 +11,7 @@ _held: set["Lock"] = set()
 
 class Lock:
     def __init__(self, descriptor: int) -> None:
-        self._descriptor = descriptor
+        self.descriptor = descriptor
         self._identity = os.fstat(descriptor)
         _held.add(self)
 
@@ -25,8 +25,8 @@ class Lock:
         """Close the descriptor. In a forked child, this leaves the lock with the parent."""
         if self in _held:
             _held.discard(self)
-            if is_open(self._descriptor, self._identity):
-                os.close(self._descriptor)
+            if is_open(self.descriptor, self._identity):
+                os.close(self.descriptor)
 
 
 def is_open(descriptor: int, identity: os.stat_result, *, linked: bool = False) -> bool:

@@ -2,7 +2,7 @@
 
 On the program's thread:
 
-    endpoint = endpoints.recognise(method, url)     # None for other traffic; imports nothing
+    endpoint = endpoints.recognise(method, url)     # None for other traffic
     endpoint.confirmed_by(request_body)             # False for, say, a chat app's own POST /api/chat
     scan = tool_names.ToolNameScan(reply_headers)   # only for a status below 300
     scan.feed(piece)                                # the names of the tools that this piece completes a call to
@@ -23,11 +23,16 @@ out if the client has already undone it. None of these raises for any input.
 A format is a row of `endpoints.FORMATS` and the module that the row names. Its functions may raise on a shape that they
 do not expect.
 
-    LAYOUT                  the keys under which it keeps things
-    read_request(body)      the request's summary
-    assemble(events)        a stream in its unstreamed shape, and whether the closing event came
-    summarise(document)     the reply's summary
-    find_answers(document)  where the answers are; none if the reply is in another format
-    read_block(block)       the parts in one block or field of a message; none if it is another format's, or plain text.
-                            A format that has no blocks of its own leaves this out.
+    LAYOUT                    its routes, and the keys under which it keeps things
+    read_request(body)        the request's summary
+    assemble(events)          a stream in its unstreamed shape, and whether the closing event came
+    summarise(document)       the reply's summary
+
+and where it needs them:
+
+    locate(endpoint, path)    fill in what a matching URL says, and tell whether it really is this format's
+    find_answers(document)    where the answers are; none if the reply is in another format
+    read_block(block)         the parts in one block or field of a message; none if it is another's, or plain text
+    read_fetched(endpoint, documents, is_stream)
+                              the summaries of the answers that a fetch brought, if there can be several
 """

@@ -103,7 +103,11 @@ def summarise(document: Json) -> Reply:
 
 
 def find_answers(document: Json) -> Answers:
-    return [(("content",), document.get("stop_reason"))] if "content" in document else []
+    return (
+        [(("content",), document.get("stop_reason"))]
+        if "content" in document and document.get("role") != "user"
+        else []
+    )
 
 
 def read_block(block: Json) -> Iterator[Part]:

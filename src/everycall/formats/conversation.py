@@ -15,12 +15,17 @@ from everycall.formats.reading import keys_of
 ANSWER_FINDERS = [module.find_answers for module in MODULES.values() if hasattr(module, "find_answers")]
 BLOCK_READERS = [module.read_block for module in MODULES.values() if hasattr(module, "read_block")]
 INSTRUCTION_KEYS, HISTORY_KEYS, TOOL_KEYS, SETTING_KEYS = map(keys_of, ("instructions", "history", "tools", "settings"))
+LATEST_PATHS = [tuple(keys.split(".")) for keys in keys_of("latest")]
 ROLES = {"model": "assistant", "developer": "system", "function": "tool"}
+ROLES |= {"USER": "user", "CHATBOT": "assistant", "SYSTEM": "system", "TOOL": "tool"}
+ROLE_OF_TYPE = {kind: role for module in MODULES.values() for kind, role in module.LAYOUT.roles.items()}
 # For an item that has no role of its own.
 ROLE_OF_KIND = {"call": "assistant", "thinking": "assistant", "result": "tool"}
 CONTENT_KEYS = ("content", "parts")
 # A message's other fields are all parts of it.
-LABEL_KEYS = frozenset({*CONTENT_KEYS, "role", "type", "id", "name", "status", "index", "phase", "channel"})
+LABEL_KEYS = frozenset({*CONTENT_KEYS, "role", "type", "id", "name", "status", "index", "phase", "channel"}).union(
+    keys_of("labels")
+)
 # A setting's name in lower case with no underscores: (our name, its type)
 SETTINGS: dict[str, tuple[str, type]] = {
     "temperature": ("temperature", float),
@@ -41,9 +46,11 @@ def read_prompt(request: object) -> Prompt:
     body = request if isinstance(request, dict) else {}
     instructions = [part for key in INSTRUCTION_KEYS if body.get(key) for part in _parts(body[key], (key,))]
     given = sorted((key for key in HISTORY_KEYS if body.get(key) is not None), key=lambda key: not body[key])
-    messages = [_message(item, path) for key in given[:1] for item, path in _items(body[key], (key,))]
+    places: list[Path] = [(key,) for key in given[:1]] + [()] * ("role" in body)  # a body may be one message
+    places += [path for path in LATEST_PATHS if (part := part_at("other", body, *path)).path == path and part.value]
+    messages = [_message(*item) for path in places for item in _items(part_at("other", body, *path).value, path)]
     tools = next(filter(None, map(body.get, TOOL_KEYS)), None)
-    return Prompt(instructions, messages if given else None, tools, _settings(body))
+    return Prompt(instructions, messages if places else None, tools, _settings(body))
 
 
 def read_answers(reply: object) -> list[Message]:
@@ -81,13 +88,15 @@ def _items(value: object, path: Path) -> list[tuple[Any, Path]]:
 
 
 def _role(item: object) -> str | None:
-    role = item.get("role") if isinstance(item, dict) else None
+    role = item.get("role") or ROLE_OF_TYPE.get(str(item.get("type"))) if isinstance(item, dict) else None
     return ROLES.get(role, role) if isinstance(role, str) else None
 
 
 def _has_content(item: Json) -> bool:
     """Whether this is a message that holds blocks. A tool's message is itself one."""
-    return _role(item) != "tool" and ("role" in item or "parts" in item or item.get("type") == "message")
+    if (role := _role(item)) == "tool":
+        return "tool_results" in item
+    return role is not None or "role" in item or "parts" in item or item.get("type") == "message"
 
 
 def _message(item: object, path: Path) -> Message:
@@ -117,7 +126,8 @@ def _parts(value: object, path: Path, nested: bool = False) -> list[Part]:
 
 def _block(block: Json, path: Path) -> list[Part]:
     parts = _ask(BLOCK_READERS, block)
-    if block.get("text") is not None and all(part.path != ("text",) for part in parts):
+    has_text = block.get("text") is not None and (block["text"] != "" or not parts)
+    if has_text and all(part.path != ("text",) for part in parts):
         parts.append(part_at("text", block, "text"))
     return [_placed(part, path, path) for part in parts or [Part("other", (), block)]]
 

@@ -9,6 +9,11 @@ from everycall.formats.providers import provider_of
 
 # Each wire format, by the name of its module. Where several could read a stored body, the first does.
 FORMATS = (
+    "cohere",
+    "gemini_interactions",
+    "mistral_conversations",
+    "openai_assistants",
+    "anthropic_sessions",
     "openai_chat",
     "openai_responses",
     "openai_realtime",
@@ -18,6 +23,8 @@ FORMATS = (
     "llamacpp",
     "bedrock_converse",
     "bedrock_invoke",
+    "media",
+    "batches",
     "unknown",
 )
 MODULES = {name: importlib.import_module(f"everycall.formats.{name}") for name in FORMATS}
@@ -83,7 +90,7 @@ def _routed(method: str, routes: list[Route], provider: str | None, segments: li
         if len(pairs) == len(ending) and all(wanted in ("*", given) for wanted, given in pairs):
             endpoint = Endpoint(format, provider or "", operation, None, False, None if provider else needed_key)
             endpoint.id = next((given for wanted, given in pairs if wanted == "*"), "")
-            endpoint.fetches = method == "GET"
+            endpoint.fetches, endpoint.stateful = method == "GET", MODULES[format].LAYOUT.stateful
             if deployment := "/".join(segments).partition("/openai/deployments/")[2].partition("/")[0]:
                 endpoint.model, endpoint.provider, endpoint.needed_key = deployment, provider or "azure", None
             locate = getattr(MODULES[format], "locate", None)

@@ -14,6 +14,7 @@ Json = dict[str, Any]
 WRONG_SHAPE = (ValueError, TypeError, LookupError, AttributeError, RecursionError)
 OBJECTS = msgspec.json.Decoder(dict)
 SURROGATE = re.compile(rb"\\\\|\\ud[89ab]..\\ud[c-f]..|(\\ud[89a-f]..)", re.IGNORECASE)
+UNDER_WAY = ("queued", "in_progress", "cancelling")
 # A body that has a model, and one of these, asks something of it. A car or a phone has a model too.
 ASKING_KEYS = frozenset({"messages", "prompt", "input", "inputs", "contents", "texts", "documents", "max_tokens"})
 # Any program may use these, so with them the model must be of one of the families.
@@ -26,7 +27,18 @@ ANSWER_KEYS = frozenset({"response", "choices", "completion", "usage"})
 class Endpoint:
     """`model` and `streamed` are what the URL says, which for many formats is nothing."""
 
-    __slots__ = ("fetches", "format", "host", "id", "model", "needed_key", "operation", "provider", "streamed")
+    __slots__ = (
+        "fetches",
+        "format",
+        "host",
+        "id",
+        "model",
+        "needed_key",
+        "operation",
+        "provider",
+        "stateful",
+        "streamed",
+    )
 
     def __init__(
         self, format: str, provider: str, operation: str, model: str | None, streamed: bool, needed_key: bytes | None
@@ -40,6 +52,7 @@ class Endpoint:
         self.host: str | None = None
         self.id = ""  # the last one in its path
         self.fetches = False  # whether it asks nothing new, but may bring the answers to earlier requests
+        self.stateful = False
 
     def confirmed_by(self, body: bytes) -> bool:
         """Whether a request to this URL is for a model. Only a path that other services use needs the body."""
@@ -102,6 +115,8 @@ class Request(msgspec.Struct, kw_only=True):
     # The results sent since the model's last turn, oldest first. Some with ids may have been sent before.
     tool_results: list[ToolResult] = []
     problem: str | None = None  # why the body could not be parsed
+    document: Any = None  # what to keep in place of a body that is not JSON
+    units: dict[str, float] | None = None  # what is billed by the request alone, as in `Reply.units`
 
 
 class Reply(msgspec.Struct, kw_only=True):
@@ -127,6 +142,28 @@ class Reply(msgspec.Struct, kw_only=True):
     speed: str | None = None
     tool_calls: list[ToolCall] = []
     tool_results: list[ToolResult] = []  # of hosted tools
+    # The rest is for work that goes on at the provider, whose answers the program fetches later.
+    job: str | None = None  # the same in the reply that accepts the work and in its answers
+    is_under_way: bool = False
+    is_cancelled: bool = False
+    is_a_request: bool = True  # false if it cost nothing, or another reply has its tokens
+    keys: list[str] = []  # of what it holds that can be fetched again; the first stands for the whole
+    answers: list["Reply"] = []  # all that a fetch brought
+
+
+def of_job(reply: Reply, status: str | None) -> Reply:
+    """Mark a reply that can be fetched by its id, before and after it is finished."""
+    reply.job, reply.is_cancelled = reply.response_id, status == "cancelled"
+    if status in UNDER_WAY:
+        reply.is_under_way, reply.is_a_request, reply.tool_calls = True, False, []
+    elif status and reply.job:
+        reply.keys = [reply.job]
+    return reply
+
+
+def with_document(reply: Reply, document: Json) -> Reply:
+    reply.document = document
+    return reply
 
 
 def decode(data: bytes | bytearray | msgspec.Raw, shape: Any = Any) -> Any:

@@ -7,12 +7,14 @@ import msgspec
 
 from everycall.formats import exchange
 from everycall.formats.deltas import append_text, joined
-from everycall.formats.exchange import Json, Reply, Request, Tokens, version_of
+from everycall.formats.exchange import Endpoint, Json, Reply, Request, Tokens, version_of
 from everycall.formats.parts import Answers, Layout, Part, ToolCall, ToolResult, media_at, part_at
 
 LAYOUT = Layout(
     routes={
         "POST /responses": ("chat", b'"model" "input"'),
+        "GET /responses/*": ("chat", None),
+        "POST /responses/*/cancel": ("chat", None),
         "POST /responses/compact": ("compact", b'"model"'),
     },
     instructions=("instructions",),
@@ -48,6 +50,11 @@ class Body(msgspec.Struct):
     prompt: Json | None = None
     tools: Any = None
     previous_response_id: str | None = None
+
+
+def locate(endpoint: Endpoint, path: list[str]) -> bool:
+    endpoint.fetches = bool(endpoint.id)
+    return not endpoint.fetches or bool(endpoint.provider) or endpoint.id.startswith("resp_")
 
 
 def read_request(body: bytes) -> Request:
@@ -113,7 +120,7 @@ def summarise(document: Json) -> Reply:
             if call.hosted and item.get("status") in (None, "completed", "failed"):
                 reply.tool_results.append(_result(item))
             call.hosted = call.hosted or call.id in answered
-    return reply
+    return exchange.of_job(reply, document.get("status")) if document.get("background") else reply
 
 
 def _searches(document: Json) -> dict[str, float]:

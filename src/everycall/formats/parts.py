@@ -48,14 +48,20 @@ class Layout(msgspec.Struct, kw_only=True):
     # A method and the end of a path, with * for an id: its operation, and what a body must hold (words that spaces
     # separate) if other services use that path too.
     routes: dict[str, tuple[str, bytes | None]] = {}
+    stateful: bool = False  # the provider holds the conversation and its model, which a request need not name
     # In a request:
     instructions: tuple[str, ...] = ()
     history: tuple[str, ...] = ()
+    latest: tuple[str, ...] = ()  # what follows the history; a dot leads into an object
     tools: tuple[str, ...] = ()
     settings: tuple[str, ...] = ()  # objects that hold the temperature and its like
+    # In a message:
+    roles: dict[str, str] = {}  # by its "type", where it has no role
+    labels: tuple[str, ...] = ()  # fields that are no part of what it says
     # In a reply or an event, a call that the program must run is an object with a name, which is found:
     call_path: tuple[str, ...] = ()  # by way of these keys,
     call_keys: tuple[str, ...] = ()  # under one of these,
+    call_fields: tuple[str, ...] = ()  # with one of these beside its name,
     call_types: tuple[str, ...] = ()  # or with one of these as its "type"
     # A stream has begun to answer when one of these holds text, or one of these a list or an object:
     streamed_text: tuple[str, ...] = ("text", "content", "delta")

@@ -2,13 +2,13 @@
 """Read a whole request or reply in its endpoint's format."""
 
 import re
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from functools import lru_cache
 from typing import Any
 
 import msgspec
 
-from everycall.formats import bedrock_invoke, unknown
+from everycall.formats import bedrock_invoke, media, unknown
 from everycall.formats.endpoints import MODULES
 from everycall.formats.exchange import WRONG_SHAPE, Endpoint, Json, Reply, Request, Tokens, decode, decode_object
 from everycall.formats.framing import Frames, decompressor
@@ -40,15 +40,19 @@ def read_reply(endpoint: Endpoint, status: int, headers: Mapping[str, str], body
     """`ended_cleanly` is whether the body was read to its end. A stream's closing event also completes it."""
     try:
         body = decompressor(headers)(body)
-        frames = Frames(headers)
-        texts = frames.feed(body) + frames.rest()
+        raw = media.read_raw(endpoint, headers, body) if endpoint.format == "media" and status < 300 else None
+        texts, is_stream = ([], False) if raw else _texts(headers, body)
     except Exception:  # each decompressor has its own
         reply = Reply(complete=ended_cleanly, problem="the reply's content-encoding or framing cannot be undone")
     else:
         if status >= 300:
             reply = _read_error(body)
+        elif raw:
+            reply = Reply(document=raw, complete=ended_cleanly)
+        elif endpoint.fetches:
+            reply = _read_fetched(endpoint, texts, is_stream, ended_cleanly)
         else:
-            reply = _read_answer(endpoint, texts, frames.kind != "object", ended_cleanly)
+            reply = _read_answer(endpoint, texts, is_stream, ended_cleanly)
             if endpoint.format == "unknown":
                 reply.document = reply.problem = None
                 reply.complete = not reply.error and (reply.complete or ended_cleanly)
@@ -58,6 +62,48 @@ def read_reply(endpoint: Endpoint, status: int, headers: Mapping[str, str], body
         reply.tokens = bedrock_invoke.header_tokens(headers)
     reply.body = body
     return reply
+
+
+def _texts(headers: Mapping[str, str], body: bytes) -> tuple[list[bytes], bool]:
+    """The JSON texts of a body, and whether they are a stream's."""
+    frames = Frames(headers)
+    texts = frames.feed(body) + frames.rest()
+    # Lines of JSON come under many content types. Within one document, no object directly follows another.
+    if frames.kind == "object" and (end := body.find(b"\n{")) > 0 and body[:end].rstrip().endswith(b"}"):
+        return [line for line in body.split(b"\n") if line.strip()], True
+    return texts, frames.kind != "object"
+
+
+def _read_fetched(endpoint: Endpoint, texts: list[bytes], is_stream: bool, ended_cleanly: bool) -> Reply:
+    """Only what is finished is an answer. Anything else may be served at these paths, so no shape is a problem."""
+    format, fetch = MODULES[endpoint.format], Reply()
+    if not hasattr(format, "read_fetched"):
+        reply = _read_answer(endpoint, texts, is_stream, ended_cleanly)
+        return Reply(answers=[reply] if reply.keys else [])
+    try:
+        for reply in format.read_fetched(endpoint, _objects(texts), is_stream):
+            if reply.keys:
+                _conclude(_checked(reply), True)
+                fetch.answers.append(reply)
+    except WRONG_SHAPE:
+        if fetch.answers:
+            fetch.problem = f"part of the reply is not in the {endpoint.format} format"
+    return fetch
+
+
+def _objects(texts: list[bytes]) -> Iterator[Json]:
+    for text in texts:
+        try:
+            yield decode_object(text)
+        except ValueError:
+            if text is not texts[-1]:  # which may have been cut short
+                raise
+
+
+def _conclude(reply: Reply, closed: bool) -> None:
+    if reply.document and reply.document.get("error"):
+        reply.error = _error_text(reply.document["error"])
+    reply.complete = closed and not reply.error
 
 
 def _read_error(body: bytes) -> Reply:
@@ -87,9 +133,7 @@ def _read_answer(endpoint: Endpoint, texts: list[bytes], is_stream: bool, ended_
     if error:
         document = {**(document or {}), "error": error}
     reply.document, reply.problem = document, problem
-    reply.error = _error_text(document["error"]) if document and document.get("error") else None
-    closed = closed or DONE in texts[-1:] or (ended_cleanly and reply.finish_reason is not None)
-    reply.complete = closed and not reply.error
+    _conclude(reply, closed or DONE in texts[-1:] or (ended_cleanly and reply.finish_reason is not None))
     return reply
 
 
@@ -120,6 +164,8 @@ def _error_text(error: Any) -> str:
 def _checked(reply: Reply) -> Reply:
     """Any server may answer, so what goes into typed columns is checked."""
     _check_tools(reply.tool_calls, reply.tool_results)
+    if reply.job is not None or reply.keys:
+        reply.job, reply.keys = str(reply.job), [str(key) for key in reply.keys]
     reply.response_id, reply.response_model, reply.finish_reason = (
         str(label) if label else None for label in (reply.response_id, reply.response_model, reply.finish_reason)
     )

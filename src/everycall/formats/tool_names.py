@@ -11,9 +11,9 @@ from everycall.formats.exchange import decode
 from everycall.formats.framing import Frames, decompressor
 from everycall.formats.reading import keys_of
 
-CALL_TYPES, CALL_KEYS = keys_of("call_types"), keys_of("call_keys")
+CALL_TYPES, CALL_KEYS, CALL_FIELDS = keys_of("call_types"), keys_of("call_keys"), keys_of("call_fields")
 # These keep the search out of arguments and of echoed tool schemas.
-PATH_KEYS = keys_of("call_path")
+PATH_KEYS = frozenset(keys_of("call_path"))
 
 
 @cython.cclass
@@ -74,7 +74,8 @@ def _collect(value: Any, names: list[str]) -> None:
             _collect(item, names)
     elif type(value) is dict:
         for key, inner in value.items():
-            call = inner if key in CALL_KEYS else value if key == "type" and inner in CALL_TYPES else None
+            is_call = inner in CALL_TYPES if key == "type" else key in CALL_FIELDS
+            call = inner if key in CALL_KEYS else value if is_call else None
             if type(call) is dict and (name := call.get("name")) and type(name) is str:
                 names.append(name)
             elif key in PATH_KEYS:

@@ -14,6 +14,7 @@ from cython.cimports.everycall.recorder.hooks import (
 )
 
 from everycall.formats.endpoints import recognise
+from everycall.formats.media import form_as_json
 from everycall.recorder.hooks import (
     LEFT,
     READ,
@@ -66,7 +67,16 @@ def _send(frame: FrameType, _: object) -> Attempt | None:
     if method is None or (endpoint := recognise(method, str(request.url))) is None:
         return None
     # `content` would raise for a body that is streamed.
-    return begin(frame, endpoint, getattr(request, "_content", None), request.headers.get("user-agent"))
+    body = getattr(request, "_content", None)
+    if body is None and endpoint.format == "media" and hasattr(request.stream, "fields"):
+        body = form_as_json([(field.name, _form_value(field)) for field in request.stream.fields])
+    return begin(frame, endpoint, body, request.headers.get("user-agent"))
+
+
+def _form_value(field: Any) -> object:
+    if hasattr(field, "filename"):
+        return {"filename": str(field.filename)}
+    return field.value.decode(errors="replace") if type(field.value) is bytes else field.value
 
 
 def _blocking_send(frame: FrameType, _: object) -> None:

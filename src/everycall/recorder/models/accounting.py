@@ -9,6 +9,7 @@ from everycall.errors import warn
 from everycall.evidence.facts import PAID_SOURCES, ModelRequest, Usage
 from everycall.formats import reading
 from everycall.recorder.core.state import count_issue
+from everycall.recorder.models.jobs import Jobs
 from everycall.recorder.models.pairing import ToolPairing
 from everycall.recorder.models.rows import LEFT, LOST_CONTENT, READ, WITHHELD, Json, RequestRow, Row
 from everycall.recorder.models.spending import TOKENS, UsageRow
@@ -75,24 +76,46 @@ class Accounting:
         self._usage: dict[tuple[int, str, str], UsageRow] = {}
         self._spend_numbers = itertools.count(1)
         self._changed: dict[Row[Any], None] = {}
-        self._tools = ToolPairing(run, self._changed)
+        self.tools = ToolPairing(run, self._changed)
+        self._jobs: Jobs | None = None
+
+    @property
+    def jobs(self) -> Jobs:
+        self._jobs = self._jobs or Jobs(self._run, self)
+        return self._jobs
 
     def attempt_changed(self, attempt: Attempt) -> None:
         attempt.posted = False
         ending = attempt.ending  # read once, as the program's thread may end it meanwhile
+        if attempt.endpoint.fetches or attempt.endpoint.stateful:
+            self.jobs.attempt_changed(attempt, ending)
+        else:
+            self.record(attempt, ending)
+
+    def record(self, attempt: Attempt, ending: str | None) -> None:
         row = attempt.row or self._begin(attempt)
-        if row.settled:
+        if row.finished:
             return
         row.fact.http_status = attempt.status
         if ending is not None:
             self._finish(attempt, row, ending)
         if (attempt.failed_at or row.fact.status == "provider_error") and not row.failed:
             row.failed = True
-            attempt.notes.requests.note_failure(attempt)
+            if not attempt.endpoint.fetches:
+                attempt.notes.requests.note_failure(attempt)
         if ending is not None:
             row.weight, attempt.weight = attempt.weight, None
             attempt.body = attempt.request = attempt.reply = None
         self._changed[row] = self._changed[row.usage] = None
+
+    def reopen(self, attempt: Attempt, row: RequestRow) -> None:
+        """Let a fetched answer finish the row of the request that asked for it."""
+        row.finished = False
+        self._count_request(row, 1)
+        self.tools.request_sent(attempt, [])
+
+    def close(self, row: RequestRow) -> None:
+        row.settled, self._changed[row] = True, None
 
     def parse_error(self, notes: Notes) -> None:
         row = notes.requests and notes.requests.last
@@ -101,14 +124,16 @@ class Accounting:
             self._changed[row.usage] = None
 
     def execution_began(self, execution: Execution) -> None:
-        self._tools.began(execution)
+        self.tools.began(execution)
 
     def execution_ended(self, execution: Execution) -> None:
-        self._tools.ended(execution)
+        self.tools.ended(execution)
 
     def _begin(self, attempt: Attempt) -> RequestRow:
         body, notes, endpoint = attempt.body, attempt.notes, attempt.endpoint
         request = attempt.read_request()
+        if request.document is not None and body is not None:
+            body = request.document
         usage = self._usage_of(notes, endpoint.provider, request.model or "unknown", attempt.started_at)
         requests = notes.requests = notes.requests or Requests()
         retried = requests.retried_by(attempt)
@@ -128,6 +153,8 @@ class Accounting:
         row = attempt.row = requests.last = RequestRow(fact, usage, retried)
         if attempt.withholds_request:
             row.content["request"] = WITHHELD
+        elif endpoint.fetches:
+            fact.request_state = "not_applicable"
         elif body is not None or attempt.content_lost:
             row.content["request"] = LOST_CONTENT if body is None else Json(body) if type(body) is bytes else body
         else:
@@ -143,12 +170,14 @@ class Accounting:
         if retried is None or retried.reported_usage:
             self._count(row, "requests_without_usage", 1)
         usage.part_of(row).fact.unmetered += retried is None or retried.metered
-        self._tools.request_sent(attempt, request.tool_results if retried is None else [])
+        self.tools.request_sent(attempt, request.tool_results if retried is None else [])
         return row
 
     def _finish(self, attempt: Attempt, row: RequestRow, ending: str) -> None:
         reply, fact = attempt.read_reply(ending), row.fact
-        if reply.complete or (attempt.overlong and ending == READ and not reply.error):
+        if reply.is_cancelled:
+            fact.status = "cancelled"
+        elif reply.complete or (attempt.overlong and ending == READ and not reply.error):
             fact.status = "succeeded"
         else:
             fact.status = "cancelled" if ending == LEFT and not reply.error else "provider_error"
@@ -156,20 +185,28 @@ class Accounting:
         fact.response_id, fact.response_model = reply.response_id, reply.response_model
         fact.finish_reason, fact.source = reply.finish_reason, attempt.source
         fact.service_tier, fact.speed = reply.service_tier, reply.speed
+        if reply.complete and attempt.request.units:
+            reply.units = attempt.request.units
         fact.units, fact.billed_usd = reply.units or None, reply.billed_usd
-        row.settled, row.overlong = True, attempt.overlong
+        row.settled = row.finished = True
+        row.overlong = attempt.overlong and not attempt.endpoint.fetches
         if reply.document is not None or reply.body:
             content = Json(reply.body) if reply.document is None else reply.document
             row.content["response"] = WITHHELD if attempt.withholds_reply else content
         else:
             fact.response_state = "not_applicable"
-        if reply.problem or attempt.overlong:
-            reason = "reply_too_long" if attempt.overlong else "reply_not_parsed"
+        if reply.problem or row.overlong:
+            reason = "reply_too_long" if row.overlong else "reply_not_parsed"
             count_issue(self._run, "value_capture", "model_request", reason)
         if fact.status == "provider_error":
             self._count(row, "provider_errors", 1)
-        self._count_tokens(row, reply)
-        self._tools.reply_came(attempt, None if fact.status == "provider_error" else reply)
+        if reply.is_a_request:
+            self._count_tokens(row, reply)
+        else:
+            self._count_request(row, -1)
+        if reply.job is not None and not attempt.endpoint.fetches:
+            self.jobs.began(attempt, row, reply)
+        self.tools.reply_came(attempt, None if fact.status == "provider_error" else reply)
 
     def _count_tokens(self, row: RequestRow, reply: Any) -> None:
         fact, tokens = row.fact, reply.tokens
@@ -195,6 +232,11 @@ class Accounting:
         if key not in self._usage:
             self._usage[key] = UsageRow(Usage(self._run.id, 0, provider, model, started_at), notes, self._spend_numbers)
         return self._usage[key]
+
+    def _count_request(self, row: RequestRow, count: int) -> None:
+        self._count(row, "llm_calls", count)
+        self._count(row, "requests_without_usage", count)
+        row.usage.part_of(row).fact.unmetered += count
 
     def _count(self, row: RequestRow, name: str, count: int) -> None:
         part = row.usage.part_of(row).fact
@@ -226,7 +268,10 @@ class Accounting:
             row.content, row.weight = dict.fromkeys(row.content, LOST_CONTENT), None
 
     def settle(self, batch: Batch) -> None:
-        self._tools.settle_all()
+        self.tools.settle_all()
+        if self._jobs is not None:
+            self._jobs.settle()
+            self._jobs = None  # it leads back here
         for usage in self._usage.values():
             usage.settled, self._changed[usage] = True, None
             usage.notes.requests = None  # they lead back to the usage

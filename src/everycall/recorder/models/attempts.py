@@ -81,7 +81,7 @@ class Attempt:
             tape(origin.call, MODEL_REQUEST, 0, at)
         unfinished.add(self)
         ledger: Ledger = ledger_of(self.notes.run)
-        ledger.used_model = True
+        ledger.used_model = ledger.used_model or not endpoint.fetches
         self.post()
 
     def post(self) -> None:
@@ -95,13 +95,15 @@ class Attempt:
         if status >= 300:
             self.failed_at = self.heard_at
             self.post()
-        elif self.endpoint.operation != "embeddings":
+        elif self.endpoint.operation == "chat":
             self.scan = ToolNameScan(headers)
 
     def feed(self, piece: bytes) -> None:
         if self.ending is not None or not piece:
             return
         self.heard_at = now()
+        if not self.size and self.endpoint.fetches and self.endpoint.operation == "batch":  # any file may be fetched
+            self.overlong = self.overlong or (piece[:1] != b"{" and "content-encoding" not in self.headers)
         self.overlong = self.overlong or self.size + len(piece) > LONGEST_REPLY
         if self.overlong:
             return
@@ -146,18 +148,28 @@ class Attempt:
         body_size = len(self.body) if type(self.body) is bytes else 0
         self.weight = count_as_queued(WEIGHT + (0 if self.content_lost else self.size + body_size))
         self.ending = ending
+        if self.endpoint.fetches or self.endpoint.stateful:  # its end has its own place among the run's events
+            self.posted = False
         self.post()
         self.origin = None
 
     def drop_content(self) -> None:
         self.identity()
         self.content_lost, self.body = True, None
-        if self.reply.body or self.reply.document is not None:
-            self.reply.document, self.reply.body = LOST_CONTENT, b""
-        for asked in self.reply.tool_calls:
-            asked.arguments = LOST_CONTENT
-        for result in (*self.request.tool_results, *self.reply.tool_results):
-            result.content = LOST_CONTENT
+        for reply in (self.reply, *self.reply.answers):
+            if reply.body or reply.document is not None:
+                reply.document, reply.body = LOST_CONTENT, b""
+            for asked in reply.tool_calls:
+                asked.arguments = LOST_CONTENT
+            for result in (*self.request.tool_results, *reply.tool_results):
+                result.content = LOST_CONTENT
+
+    def stand_for(self, row: Any, request: Any, reply: Any) -> None:
+        """Be the request that one of the answers that this fetched belongs to. With no row, it is a new one."""
+        table.last_id += 1
+        self.number = table.last_id if row is None else row.fact.model_request
+        self.row, self.request, self.reply = row, request, reply
+        ledger_of(self.notes.run).used_model = True
 
     def end_as_reported(self, duration_ns: int64_t, first_token_ns: int | None, left: cython.bint) -> None:
         """End one that is recorded after the fact. Its times may be rounded, so a retry may seem to overlap it."""
@@ -350,7 +362,7 @@ def record_finished(
     user_agent: str | None = None,
     left: bool = False,
 ) -> bool:
-    """Record an attempt after the fact, and say whether its URL is that of a known format.
+    """Record an attempt after the fact, and say whether its URL may be a model's.
 
     `status` is None if no reply came, `reply` is not compressed, `started_at` is in nanoseconds since the Unix epoch,
     and `user_agent` is like `baml-py/0.226`. `left` is whether the program walked away from it.

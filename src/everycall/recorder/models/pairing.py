@@ -36,19 +36,21 @@ class ToolPairing:
 
     def request_sent(self, attempt: Attempt, results: list[Any]) -> None:
         self._attempts_under_way += 1
+        self.results_sent(attempt, results)
+
+    def results_sent(self, attempt: Attempt, results: list[Any]) -> None:
         for result in results:
             self._answer(attempt, result)
 
     def reply_came(self, attempt: Attempt, reply: Any) -> None:
         self._attempts_under_way -= 1
-        if reply is not None:
-            for asked in reply.tool_calls:
-                self._ask(attempt, asked)
-            for result in reply.tool_results:
-                self._answer(attempt, result)
+        for asked in reply.tool_calls if reply is not None else ():
+            self._ask(attempt, asked)
         early, self._early = self._early, []
         for execution in early:
             self.began(execution)
+        if reply is not None:
+            self.results_sent(attempt, reply.tool_results)
 
     def began(self, execution: Execution) -> None:
         if not self._link(execution):

@@ -82,7 +82,7 @@ class RequestRow(Row[ModelRequest]):
         *("prompt_version", "finish_reason", "host", "service_tier", "speed"),
     )
     TAGS = TAGS
-    reported_usage = overlong = failed = False
+    reported_usage = overlong = failed = finished = False
     metered = False  # whether all that it is billed for is known
     part: SpendRow | None = None
 
