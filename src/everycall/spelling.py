@@ -1,6 +1,7 @@
 """Counts, sizes and times as the terminal and the pages spell them."""
 
 from datetime import UTC, datetime
+from decimal import Decimal
 
 type Units = tuple[tuple[float, str], ...]
 
@@ -23,6 +24,10 @@ def size(count: float) -> str:
             return f"{count:,.0f} {unit}" if unit == "bytes" else f"{count:,.1f} {unit}"
         count /= 1024
     return f"{count:,.1f} GiB"
+
+
+def dollars(amount: float) -> str:
+    return f"${amount:,.2f}" if amount >= 0.1 or amount <= 0 else f"${Decimal(f'{amount:.3g}'):f}"
 
 
 def moment(at: datetime) -> str:

@@ -17,12 +17,13 @@ from opentelemetry.semconv._incubating.attributes import (
     error_attributes,
     gen_ai_attributes,
     http_attributes,
+    server_attributes,
 )
 from stores import NOON, SECOND, dictionary, fact, run_id
 
 from everycall.evidence import facts
 from everycall.export.delivery import ExportError, Piece
-from everycall.export.otlp import json_lines, query
+from everycall.export.otlp import json_lines, messages, query
 from everycall.export.otlp.receiver import Receiver
 from everycall.export.otlp.spans import Traces
 from everycall.export.selection import period_slices
@@ -154,9 +155,35 @@ def test_content_goes_only_when_asked_for(desk):
     assert (tool["gen_ai.tool.call.id"], tool["gen_ai.tool.call.arguments"]) == ("call_1", '{"number":41}')
 
 
+SCHEMA = {"type": "object", "properties": {"city": {"type": "string"}}}
+WEATHER = {"name": "weather", "description": "Look outside"}
+
+
+@pytest.mark.parametrize(
+    "tools",
+    [
+        {"tools": [{"type": "function", "function": WEATHER | {"parameters": SCHEMA}}, {"type": "search"}]},
+        {"tools": [{"type": "function", **WEATHER, "parameters": SCHEMA}, {"type": "search"}]},
+        {"tools": [WEATHER | {"input_schema": SCHEMA}, {"type": "search", "name": "search"}]},
+        {"tools": [{"functionDeclarations": [WEATHER | {"parametersJsonSchema": SCHEMA}], "search": {}}]},
+        {"toolConfig": {"tools": [{"toolSpec": WEATHER | {"inputSchema": {"json": SCHEMA}}}, {"search": {}}]}},
+    ],
+)
+def test_tool_definitions_have_one_form_for_every_provider(tools):
+    function, hosted = json.loads(messages.of_request({"messages": [], **tools})["gen_ai.tool.definitions"])
+    assert function == {"type": "function", **WEATHER, "parameters": SCHEMA}
+    assert (hosted["type"], hosted["name"]) == ("search", "search")
+
+
+def test_the_time_to_the_first_chunk_is_in_seconds(project, store):
+    store.write(*dictionary("app.ask"), fact(facts.Run), fact(facts.ModelRequest, first_token_ns=250_000_000))
+    assert attributes(spans_in(export(project))[-1])["gen_ai.response.time_to_first_chunk"] == 0.25
+
+
 def test_every_name_that_is_not_ours_is_in_the_conventions(desk):
-    modules = (code_attributes, error_attributes, gen_ai_attributes, http_attributes)
+    modules = (code_attributes, error_attributes, gen_ai_attributes, http_attributes, server_attributes)
     known = {name for module in modules for name in vars(module).values() if isinstance(name, str)}
+    known.add("gen_ai.usage.cache_write.input_tokens")  # The conventions renamed it after the package's last copy.
     used = {key for span in spans_in(export(desk, "--content")) for key in attributes(span)}
     assert "gen_ai.request.temperature" in used
     assert {key for key in used.union(query.ATTRIBUTES) if not key.startswith("everycall.")} <= known

@@ -223,6 +223,7 @@ def test_totals_stay_exact_when_the_writer_cannot_keep_up(converse):
     """)
     [(calls, tokens, state)] = app.sql("SELECT llm_calls, input_tokens, evidence_state FROM runs")
     assert (calls, tokens, state) == (12_040, 36_120, "partial")
+    assert app.sql("SELECT sum(requests), sum(input_tokens) FROM spend") == [(calls, tokens)]
     [(rows,)] = app.sql("SELECT count(*) FROM model_requests")
     assert app.sql("SELECT count FROM evidence_issues WHERE reason = 'records_dropped'") == [(calls - rows,)]
 

@@ -15,6 +15,7 @@ COMMANDS = {
     "run": "record a script, a module or a command",
     "runs": "list recent runs",
     "show": "print one run's call tree and errors",
+    "cost": "add up what model requests cost, and where in the code",
     "query": "answer a SQL query",
     "playground": "browse the store in a web page",
     "dump": "ask live processes to save their tape now",

@@ -18,13 +18,12 @@ import threading
 from collections import Counter
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager
-from datetime import UTC, datetime, timedelta
 from functools import partial
 from pathlib import Path
 from typing import NamedTuple
 
 from everycall.cli import INTERRUPTED
-from everycall.cli.options import add_source, needing
+from everycall.cli.options import add_source, instant, needing
 from everycall.cli.query import add_parameters, read_sql
 from everycall.cli.terminal import printable
 from everycall.errors import EverycallError
@@ -35,7 +34,6 @@ from everycall.export.otlp import json_lines
 from everycall.export.otlp.spans import Traces
 from everycall.progress import Progress
 from everycall.reports.runs import Period
-from everycall.settings import parsers
 from everycall.spelling import counted
 
 type Send = Callable[[Piece], None]
@@ -61,8 +59,8 @@ def configure(parser: argparse.ArgumentParser) -> None:
     for each in (otlp, evals):
         add_parameters(each)
     for each in (otlp, totals):
-        each.add_argument("--since", type=_moment, metavar="WHEN", help="runs that started then or later: 2h, or ISO")
-        each.add_argument("--until", type=_moment, metavar="WHEN", help="runs that started before then")
+        each.add_argument("--since", type=instant, metavar="WHEN", help="runs that started then or later: 2h, or ISO")
+        each.add_argument("--until", type=instant, metavar="WHEN", help="runs that started before then")
     place = otlp.add_mutually_exclusive_group()
     place.add_argument("--endpoint", metavar="URL", help="send to this OTLP/HTTP receiver")
     for options in (place, evals, totals):
@@ -189,16 +187,3 @@ def _period(arguments: argparse.Namespace) -> Period:
     if arguments.since and arguments.until and arguments.since >= arguments.until:
         raise EverycallError("--since is not before --until, so no run could match. Swap them.")
     return Period(arguments.since, arguments.until)
-
-
-def _moment(text: str) -> datetime:
-    """A bare number is refused, because 2027 or 20270102 could as well be seconds."""
-    try:
-        if text[-1:].isalpha() and ":" not in text:
-            return datetime.now(UTC) - timedelta(seconds=parsers.duration(text))
-        moment = datetime.fromisoformat(text)
-        return moment.astimezone(UTC) if moment.tzinfo else moment.replace(tzinfo=UTC)
-    except (ValueError, OverflowError):
-        raise argparse.ArgumentTypeError(
-            f"{text!a} is not a time such as 2027-01-02T09:00, or an age such as 2h"
-        ) from None

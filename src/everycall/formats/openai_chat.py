@@ -200,8 +200,8 @@ def _read_usage(usage: Json) -> tuple[Tokens, dict[str, float]]:
     if sent is None and written is None:  # as in Voyage's embeddings
         sent = usage.get("total_tokens")
     prompt, completion = usage.get("prompt_tokens_details") or {}, usage.get("completion_tokens_details") or {}
-    # Databricks, Modal and Perplexity have details at the top.
-    cached = prompt.get("cached_tokens", usage.get("cache_read_input_tokens"))
+    # Anthropic, Databricks, Modal and Perplexity have details at the top.
+    cached = prompt.get("cached_tokens", usage.get("cached_tokens", usage.get("cache_read_input_tokens")))
     reasoning = completion.get("reasoning_tokens", usage.get("reasoning_tokens"))
     cited, searches = usage.get("citation_tokens"), usage.get("num_search_queries")
     if cited is not None or searches is not None:  # Perplexity counts these apart, and not in its total

@@ -108,7 +108,7 @@ def summarise(document: Json) -> Reply:
             cache.get("cache_write_tokens"),
             (usage.get("output_tokens_details") or {}).get("reasoning_tokens"),
         ),
-        units=_searches(document) if usage else {},
+        units=_searches(document, usage) if usage else {},
         billed_usd=exchange.billed(usage),
         service_tier=document.get("service_tier"),
     )
@@ -123,10 +123,11 @@ def summarise(document: Json) -> Reply:
     return exchange.of_job(reply, document.get("status")) if document.get("background") else reply
 
 
-def _searches(document: Json) -> dict[str, float]:
+def _searches(document: Json, usage: Json) -> dict[str, float]:
     """As the reply counts them, or else by its calls. Opening a page that a search found is free."""
     kinds = [item["type"] for item in document["output"] if _action(item) in (None, "search")]
     counted = ((document.get("tool_usage") or {}).get("web_search") or {}).get("num_requests")
+    counted = counted or ((usage.get("tool_calls_details") or {}).get("search_web") or {}).get("invocation")
     return exchange.units(
         web_searches=counted or kinds.count("web_search_call"), storage_searches=kinds.count("file_search_call")
     )

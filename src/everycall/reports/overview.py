@@ -13,6 +13,10 @@ HOUR, DAY = 3600, 86_400
 BUCKET_SECONDS = (1, 5, 15, 60, 300, 900, 1800, HOUR, 3 * HOUR, 6 * HOUR, 12 * HOUR, DAY, 7 * DAY)
 TOP = 8
 EXTENT = "SELECT min(started_at) AS first, max(started_at) AS last, bool_and(kind = 'main') AS only_main FROM runs"
+# A run that lasts makes model requests long after it started.
+LASTING = """
+SELECT max(started_at + duration_ns / 1000 * interval '1 microsecond') AS last
+FROM runs WHERE llm_calls > 0 AND duration_ns > 60000000000"""
 # The row with no bucket is the whole period's. A `main` run lasts as long as its process, which is no latency.
 ACTIVITY = """
 SELECT bucket, count(*) AS runs,
@@ -20,18 +24,18 @@ SELECT bucket, count(*) AS runs,
        count(*) FILTER (WHERE status <> 'failed') AS others,
        avg((status = 'failed')::int) FILTER (WHERE status <> 'running') AS failure_rate,
        percentile_disc([0.5, 0.95]) WITHIN GROUP (ORDER BY duration_ns)
-           FILTER (WHERE status NOT IN ('running', 'abandoned') AND (kind <> 'main' OR :only_main)) AS latency_ns,
-       sum(input_tokens) AS input_tokens, sum(output_tokens) AS output_tokens,
-       sum(requests_without_usage) AS requests_without_usage
-FROM (SELECT floor(epoch(started_at) / :seconds)::bigint AS bucket, kind, status, duration_ns,
-             input_tokens, output_tokens, requests_without_usage
+           FILTER (WHERE status NOT IN ('running', 'abandoned') AND (kind <> 'main' OR :only_main)) AS latency_ns
+FROM (SELECT floor(epoch(started_at) / :seconds)::bigint AS bucket, kind, status, duration_ns
       FROM runs WHERE {within}) AS timed
 GROUP BY ROLLUP (bucket)
 ORDER BY bucket NULLS FIRST"""
 COST = """
-SELECT bucket, sum(cost_usd) AS cost_usd, sum(unpriced_requests) AS unpriced_requests
-FROM (SELECT floor(epoch(started_at) / :seconds)::bigint AS bucket, cost_usd, unpriced_requests
-      FROM llm_cost WHERE {within}) AS timed
+SELECT bucket, sum(cost_usd) AS cost_usd, sum(unpriced_requests) AS unpriced_requests,
+       sum(input_tokens) AS input_tokens, sum(output_tokens) AS output_tokens,
+       sum(requests_without_usage) AS requests_without_usage
+FROM (SELECT floor(epoch("at") / :seconds)::bigint AS bucket, cost_usd, unpriced_requests,
+             input_tokens, output_tokens, requests_without_usage
+      FROM spend WHERE {within}) AS timed
 GROUP BY ROLLUP (bucket)
 ORDER BY bucket NULLS FIRST"""
 FUNCTIONS = """
@@ -74,8 +78,9 @@ class Overview(NamedTuple):
 
 
 def extent(reader: Reader) -> Row:
-    """When the store's `first` and `last` runs started."""
-    return reader.require(EXTENT).rows[0]
+    """When the store's `first` and `last` runs started, or until when a long one used a model."""
+    found, lasting = reader.require(EXTENT).rows[0], reader.require(LASTING).rows[0]["last"]
+    return found | {"last": max(found["last"], lasting)} if lasting else found
 
 
 def overview(reader: Reader, extent: Row, period: Period) -> Overview:
@@ -88,5 +93,8 @@ def overview(reader: Reader, extent: Row, period: Period) -> Overview:
     activity = reader.require(ACTIVITY.format(within=within), params)
     for row in activity.rows:
         row["p50"], row["p95"] = row["latency_ns"] or (None, None)
-    cost = reader.ask(COST.format(within=within), params)
+    cost = reader.ask(COST.format(within=period.condition('"at"')), params)
+    latest = max((row["bucket"] for row in cost.rows[1:]), default=0)
+    stop = min(max(buckets.numbers.stop, latest + 1), buckets.numbers.stop + MOST_BUCKETS)
+    buckets = buckets._replace(numbers=range(buckets.numbers.start, stop))
     return Overview(buckets, activity, cost, reader.ask(FUNCTIONS.format(of_runs=of_runs), params))

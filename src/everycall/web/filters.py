@@ -2,7 +2,6 @@
 
 from collections.abc import Callable, Iterator
 from datetime import datetime
-from decimal import Decimal
 
 from everycall import spelling
 from everycall.reports import Report
@@ -42,9 +41,7 @@ def percent(share: float | None) -> str:
 
 
 def dollars(amount: float | None) -> str:
-    if amount is None:
-        return UNKNOWN
-    return f"${amount:,.2f}" if amount >= 0.1 or amount <= 0 else f"${Decimal(f'{amount:.3g}'):f}"
+    return UNKNOWN if amount is None else spelling.dollars(amount)
 
 
 def rating(mean: float | None) -> str:

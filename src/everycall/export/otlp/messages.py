@@ -1,5 +1,8 @@
 """A model request's and response's bodies as GenAI attributes."""
 
+from collections.abc import Iterator
+from typing import Any
+
 from everycall.formats import conversation
 from everycall.formats.exchange import Json
 from everycall.formats.parts import Message, Part, ToolCall, ToolResult
@@ -10,6 +13,10 @@ FINISH_REASONS = {
     **dict.fromkeys(("max_tokens", "MAX_TOKENS"), "length"),
     **dict.fromkeys(("tool_calls", "tool_use"), "tool_call"),
 }
+# Where the providers put a list of tools, one tool, and a function's parameters.
+TOOL_LISTS = ("tools", "functionDeclarations", "function_declarations")
+TOOL_HOLDERS = ("function", "custom", "toolSpec")
+SCHEMAS = ("parameters", "input_schema", "inputSchema", "parametersJsonSchema", "parameters_json_schema")
 
 
 def of_request(body: object) -> Json:
@@ -20,7 +27,7 @@ def of_request(body: object) -> Json:
     if prompt.instructions:
         found["gen_ai.system_instructions"] = as_json(list(map(_part, prompt.instructions)))
     if prompt.tools:
-        found["everycall.tools"] = as_json(prompt.tools)
+        found["gen_ai.tool.definitions"] = as_json(list(_definitions(prompt.tools)))
     return found | {f"gen_ai.request.{name}": value for name, value in prompt.settings.items()}
 
 
@@ -37,6 +44,26 @@ def of_response(body: object) -> Json:
 
 
 READERS = {"request": of_request, "response": of_response}
+
+
+def _definitions(tools: Any) -> Iterator[Json]:
+    """Each has a type and a name. A provider's own tool, which may have neither, is otherwise passed on whole."""
+    for tool in tools if isinstance(tools, list) else [tools]:
+        if not isinstance(tool, dict):
+            yield {"type": "other", "name": str(tool)}
+        elif "type" not in tool and "name" not in tool and (lists := [key for key in TOOL_LISTS if key in tool]):
+            yield from _definitions(tool[lists[0]])
+            others = [{key: value} for key, value in tool.items() if key not in (lists[0], "toolChoice")]
+            yield from _definitions(others)
+        else:
+            inner = next((tool[key] for key in TOOL_HOLDERS if isinstance(tool.get(key), dict)), tool)
+            schema = next((inner[key] for key in SCHEMAS if key in inner), None)
+            kind = tool.get("type") or ("function" if "name" in inner else next(iter(tool), "other"))
+            found = {key: value for key, value in inner.items() if key not in SCHEMAS}
+            if schema is not None:
+                is_wrapped = isinstance(schema, dict) and schema.keys() == {"json"}  # as Bedrock has it
+                kind, found["parameters"] = "function", schema["json"] if is_wrapped else schema
+            yield found | {"type": kind, "name": inner.get("name") or kind}
 
 
 def _message(message: Message) -> Json:

@@ -23,6 +23,7 @@ from everycall.hosted.pushdown.scans import Scan
 _PLAIN_SOURCE = re.compile(r"\$([A-Z]\w+)( AS \w+)?")
 # A lookup that is joined by run reads nothing of other runs.
 _BY_RUN = re.compile(r"\.(id|of_run) = run_id\b")
+_OWN_CONDITION = re.compile(r" WHERE (\w+ IS (?:NOT )?NULL)(?= AND |\))")
 # The fields from which `catalog.source` works out prices and finds dumps.
 _FOR_SUPPLY = (*supplied.RATED_BY, "started_at", "dump_id", "run_id", "revision_id")
 
@@ -33,6 +34,7 @@ class Use(NamedTuple):
     table: type[Fact]
     words: Collection[str]
     same_run: bool  # whether a row of the relation rests on its own run's facts only
+    only: str | None = None  # a condition that the declaration itself puts on the facts
 
 
 def plan(
@@ -55,7 +57,9 @@ def plan(
             for use in uses:
                 words[use.table].update(use.words, ["run_id"] * erasing)
                 alone = use.table is main and sum(other.table is main for other in uses) == 1
-                conditions[use.table].append(found if alone else [each for each in found if each.pins and use.same_run])
+                pushed = found if alone else [each for each in found if each.pins and use.same_run]
+                own = [Filter(exp.true(), use.only, frozenset())] if use.only else []
+                conditions[use.table].append(pushed + own)
                 if alone and place:
                     whole[use.table] = relation, place
     scans = {}
@@ -82,15 +86,16 @@ def _uses(relation: Relation, columns: Collection[str] | None, same_run: bool = 
 
     def note(name: str, words: Collection[str]) -> str:
         references.append((name, words))
-        return ""
+        return "\0"
 
-    relation.select(note, columns)
+    following = relation.select(note, columns).split("\0")[1:]
     across_runs = " ".join(join for join in relation.lookups.values() if not _BY_RUN.search(join))
-    for name, words in references:
+    for (name, words), text in zip(references, following, strict=True):
         within = same_run and not re.search(rf"\${name}\b", across_runs)
         if name in RELATIONS:
             yield from _uses(RELATIONS[name], words, within)
         elif hasattr(facts, name):
-            yield Use(getattr(facts, name), words, within)
+            only = _OWN_CONDITION.match(text)
+            yield Use(getattr(facts, name), words, within, only and only[1])
         else:
             yield from (Use(table, _FOR_SUPPLY, False) for table in SUPPLIED_FROM.get(getattr(supplied, name), ()))

@@ -33,8 +33,8 @@ def overview_page(request: PageRequest) -> Response:
             "runs": chart(activity.rows, buckets, {"others": "not failed", "failed": "failed"}, filters.compact, True),
             "failures": chart(activity.rows, buckets, {"failure_rate": "failed"}, filters.percent, False),
             "latency": chart(activity.rows, buckets, {"p50": "p50", "p95": "p95"}, filters.duration, False),
-            "tokens": chart(activity.rows, buckets, tokens, filters.compact, True),
-            "cost": chart(cost.rows, buckets, {"cost_usd": "list price"}, filters.dollars, True),
+            "tokens": chart(cost.rows, buckets, tokens, filters.compact, True),
+            "cost": chart(cost.rows, buckets, {"cost_usd": "cost"}, filters.dollars, True),
         },
         issues=runs.issues_within(request.reader, period),
     )

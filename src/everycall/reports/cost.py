@@ -1,0 +1,76 @@
+"""What model requests cost in a period: by model or tag, and along the call tree."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, field
+
+from everycall.reports import Reader, Report, Row
+from everycall.reports.runs import Period
+
+COLUMNS = {
+    **{name: name for name in ("provider", "model", "tenant", "feature", "agent", "prompt_version")},
+    **{name: name for name in ("instructions_hash", "revision_id", "run_id", "path")},
+    **{unit: f"""date_trunc('{unit}', "at")""" for unit in ("hour", "day", "month")},
+}
+TOTALS = ("requests", "input_tokens", "cached_input_tokens", "output_tokens", "cost_usd", "unpriced_requests")
+# The row that is `whole` has the period's totals, whatever the limit leaves out.
+SPENT = """
+SELECT grouping({names}) > 0 AS whole, {names}, {totals}, count(*) OVER () AS listed
+FROM (SELECT {columns} FROM spend WHERE {within}) AS spent
+GROUP BY GROUPING SETS (({names}), ())
+ORDER BY whole DESC, {order}
+LIMIT {limit}"""
+MOST_PATHS = 100_000
+
+
+@dataclass
+class Branch:
+    """A function on one path, with the totals of the requests that were made in it or below it."""
+
+    fqn: str
+    depth: int
+    totals: Row = field(default_factory=lambda: dict.fromkeys(TOTALS))
+    below: dict[str, "Branch"] = field(default_factory=dict)
+
+
+def by(reader: Reader, period: Period, names: Sequence[str], limit: int) -> Report:
+    """The whole period's row, and then the dearest groups, or the latest if they are grouped by time first."""
+    listed = ", ".join(f'"{name}"' for name in names)
+    order = f'"{names[0]}" DESC, ' * (COLUMNS[names[0]] != names[0])
+    sql = SPENT.format(
+        names=listed,
+        totals=", ".join(f"sum({name}) AS {name}" for name in TOTALS),
+        columns=", ".join([*(f'{COLUMNS[name]} AS "{name}"' for name in names), *TOTALS]),
+        within=period.condition('"at"'),
+        order=f"{order}cost_usd DESC NULLS LAST, requests DESC, {listed}",
+        limit=limit + 1,
+    )
+    return reader.ask(sql, period._asdict(), limit + 1)
+
+
+def tree(paths: Report, limit: int) -> tuple[list[Branch], int]:
+    """From a report by path, the dearest branches with callers before callees, and the number of others."""
+    root = Branch("", -1)
+    for row in paths.rows[1:]:
+        branch = root
+        for depth, fqn in enumerate(row["path"].split(" > ")):
+            branch = branch.below.setdefault(fqn, Branch(fqn, depth))
+            for name in TOTALS:
+                if row[name] is not None:
+                    branch.totals[name] = (branch.totals[name] or 0) + row[name]
+    branches = list(_walk(root))
+    # A caller costs no less than its callee and comes first, so it is kept whenever the callee is.
+    kept = {id(branch) for branch in sorted(branches, key=_dearest_first)[:limit]}
+    return [branch for branch in branches if id(branch) in kept], len(branches) - len(kept)
+
+
+def _dearest_first(branch: Branch) -> tuple[float, int]:
+    return -(branch.totals["cost_usd"] or 0), -branch.totals["requests"]
+
+
+def _walk(root: Branch) -> Iterator[Branch]:
+    pending = [root]
+    while pending:
+        branch = pending.pop()
+        pending += sorted(branch.below.values(), key=_dearest_first)[::-1]
+        if branch is not root:
+            yield branch
