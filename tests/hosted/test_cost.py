@@ -10,8 +10,8 @@ from everycall.sql import Session
 GPT = {"provider": "openai", "model": "gpt-4o", "input_tokens": 1000}
 QUERIES = (
     'SELECT * FROM spend ORDER BY run_id, "at"',
-    'SELECT tenant, sum(cost_usd) FROM spend WHERE "at" >= \'2026-01-01 12:01:10\' GROUP BY 1 ORDER BY 1',
-    'SELECT sum(requests) FROM spend WHERE "at" < \'2026-01-01 12:01:10\'',
+    "SELECT tenant, sum(cost_usd) FROM spend WHERE \"at\" >= '2026-01-01 12:01:10' GROUP BY 1 ORDER BY 1",
+    "SELECT sum(requests) FROM spend WHERE \"at\" < '2026-01-01 12:01:10'",
     "SELECT * FROM llm_cost ORDER BY run_id",
     "SELECT cost_usd, source, path FROM model_requests ORDER BY run_id",
     "SELECT * FROM prices ORDER BY model, service_tier",
@@ -37,9 +37,9 @@ def spending(early, whole, itemised):
     }
 
 
-@pytest.mark.parametrize("deployment", ["embedded"], indirect=True)
-def test_old_tables_gain_what_cost_needs_and_give_the_local_answer(team):
-    warehouse = team.services.warehouse
+@pytest.mark.parametrize("deployment", ["real"], indirect=True)
+def test_old_tables_gain_what_cost_needs_and_give_the_local_answer(deployment, team):
+    warehouse = deployment.services.warehouse
     warehouse.command(f"DROP TABLE {warehouse.name(Spend)} SYNC")
     for table, first in ((Usage, "itemised"), (ModelRequest, "host")):
         for name in table.__struct_fields__[table.__struct_fields__.index(first) :]:

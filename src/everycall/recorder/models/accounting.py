@@ -138,19 +138,20 @@ class Accounting:
         requests = notes.requests = notes.requests or Requests()
         retried = requests.retried_by(attempt)
         requests.steps += retried is None
+        step, number = (requests.steps, 1) if retried is None else (retried.fact.step, retried.fact.attempt + 1)
         fact = ModelRequest(
-            *(self._run.id, attempt.number, notes.call, 0),
-            *((requests.steps, 1) if retried is None else (retried.fact.step, retried.fact.attempt + 1)),
-            *(endpoint.provider, endpoint.operation, usage.fact.model, request.streamed, "running", attempt.started_at),
+            self._run.id, attempt.number, notes.call, 0, step, number,
+            endpoint.provider, endpoint.operation, usage.fact.model, request.streamed, "running", attempt.started_at,
             previous_response_id=request.previous_response_id,
             client_library=reading.client_library(attempt.user_agent),
             instructions_hash=request.instructions_hash,
             tool_schema_version=request.tool_schema_version,
             host=endpoint.host,
             source=attempt.source,
-        )
+        )  # fmt: skip
         _tag(fact, attempt)
-        row = attempt.row = requests.last = RequestRow(fact, usage, retried)
+        row = attempt.row = requests.last = RequestRow(fact, usage)
+        usage.begin(row, retried)
         if attempt.withholds_request:
             row.content["request"] = WITHHELD
         elif endpoint.fetches:
@@ -169,7 +170,6 @@ class Accounting:
         # A request is without usage until its latest attempt reports some.
         if retried is None or retried.reported_usage:
             self._count(row, "requests_without_usage", 1)
-        usage.part_of(row).fact.unmetered += retried is None or retried.metered
         self.tools.request_sent(attempt, request.tool_results if retried is None else [])
         return row
 
@@ -215,17 +215,20 @@ class Accounting:
         elif tokens.input_tokens is not None or tokens.output_tokens is not None:
             row.reported_usage = True
             self._count(row, "requests_without_usage", -1)
-        for name in TOKENS:
-            if (count := getattr(tokens, name)) is not None:
-                setattr(fact, name, count)
-                self._add(row.usage, name, count)
-                if fact.attempt > 1 and name in TOKENS[:2]:
-                    self._run.fields["retry_tokens"] = self._run.fields.get("retry_tokens", 0) + count
         is_free = fact.source not in PAID_SOURCES
         row.metered = (
             row.reported_usage or is_free or fact.billed_usd is not None or (reply.complete and bool(fact.units))
         )
         row.usage.charge(row, reply)
+        whole, on_the_run = row.usage.fact, self._run.fields
+        for name in TOKENS:
+            if (count := getattr(tokens, name)) is not None:
+                setattr(fact, name, count)
+                setattr(whole, name, (getattr(whole, name) or 0) + count)
+                if name not in NOT_ON_THE_RUN:
+                    on_the_run[name] = on_the_run.get(name, 0) + count
+                if fact.attempt > 1 and name in TOKENS[:2]:
+                    on_the_run["retry_tokens"] = on_the_run.get("retry_tokens", 0) + count
 
     def _usage_of(self, notes: Notes, provider: str, model: str, started_at: int) -> UsageRow:
         key = (notes.node_serial, provider, model)
@@ -239,12 +242,11 @@ class Accounting:
         row.usage.part_of(row).fact.unmetered += count
 
     def _count(self, row: RequestRow, name: str, count: int) -> None:
-        part = row.usage.part_of(row).fact
-        setattr(part, name, getattr(part, name) + count)
-        self._add(row.usage, name, count)
-
-    def _add(self, usage: UsageRow, name: str, count: int) -> None:
-        setattr(usage.fact, name, (getattr(usage.fact, name) or 0) + count)
+        whole = row.usage.fact
+        setattr(whole, name, getattr(whole, name) + count)
+        if whole.itemised:
+            part = row.usage.part_of(row).fact
+            setattr(part, name, getattr(part, name) + count)
         if name not in NOT_ON_THE_RUN:
             self._run.fields[name] = self._run.fields.get(name, 0) + count
 

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from _operator import attrgetter
 from typing import TYPE_CHECKING, Any
 
 import msgspec
@@ -12,14 +13,15 @@ from everycall.recorder.core.state import count_issue
 
 if TYPE_CHECKING:
     from everycall.recorder.core.state import Batch, Run
-    from everycall.recorder.models.spending import SpendRow, UsageRow
+    from everycall.recorder.models.spending import UsageRow
 
 MOST_ARGUMENT_NAMES = 64
 # How an attempt ended: the reply was read to its end, the transport failed, or the program walked away.
 READ, BROKEN, LEFT = "read", "broken", "left"
 LOST_CONTENT = object()
 WITHHELD = object()
-TAGS = ("tenant", "feature")
+FIELDS = {role: (f"{role}_state", f"{role}_cid") for role in ModelRequest.VALUES + ToolCall.VALUES}
+MOST_REMEMBERED_NAMES = 1024
 
 
 class Json:
@@ -31,12 +33,34 @@ class Json:
         self.body = body
 
 
+class Names:
+    """The fields of a fact whose text comes from the program or the provider. `tags` are stored as the run's are."""
+
+    def __init__(self, *names: str, ids: tuple[str, ...] = (), tags: tuple[str, ...] = ("tenant", "feature")) -> None:
+        self._fields = dict.fromkeys(names, "") | {tag: tag for tag in tags}
+        self._ids, self._read = ids, attrgetter(*self._fields)
+        # All but ids recur, and filtering them is much of a row's cost.
+        self._harmless: set[object] = set()
+        self._encoder = None
+
+    def filter(self, fact: Any, encoder: Any) -> None:
+        if encoder is not self._encoder or len(self._harmless) > MOST_REMEMBERED_NAMES:
+            self._encoder, self._harmless = encoder, set()
+        if (texts := self._read(fact)) not in self._harmless:
+            for name, tag in self._fields.items():
+                if text := getattr(fact, name):
+                    setattr(fact, name, filtered_tag(encoder, tag, text))
+            if self._read(fact) == texts:
+                self._harmless.add(texts)
+        for name in self._ids:
+            if text := getattr(fact, name):
+                setattr(fact, name, filtered_tag(encoder, "", text))
+
+
 class Row[F: (ModelRequest, Spend, ToolCall, Usage)]:
     """Its fact is changed in place, and copied when written. `content` is what has yet to be encoded, by role."""
 
-    # The fields whose text comes from the program or the provider.
-    NAMES: tuple[str, ...] = ()
-    TAGS: tuple[str, ...] = ()  # those that must be stored just as the run's are
+    NAMES: Names
     settled = written = False
     weight: object = None
 
@@ -48,12 +72,7 @@ class Row[F: (ModelRequest, Spend, ToolCall, Usage)]:
         while self.content:
             self.encode(run, batch, *self.content.popitem())
         fact = msgspec.structs.replace(self.fact)
-        for name in self.NAMES:
-            if text := getattr(fact, name):
-                setattr(fact, name, filtered_name(batch.encoder, text))
-        for name in self.TAGS:
-            if text := getattr(fact, name):
-                setattr(fact, name, filtered_tag(batch.encoder, name, text))
+        self.NAMES.filter(fact, batch.encoder)
         self.written, self.weight = True, None
         batch.add(fact, self.settled)
 
@@ -69,40 +88,41 @@ class Row[F: (ModelRequest, Spend, ToolCall, Usage)]:
             state, cid = batch.encoder.encode_json(content.body)
         else:
             state, cid = batch.encoder.encode_plain(content)
-        if not any(getattr(fact, f"{other}_cid") for other in fact.VALUES):
+        first, second = fact.VALUES
+        if not (getattr(fact, FIELDS[first][1]) or getattr(fact, FIELDS[second][1])):
             fact.generation = batch.generation
         run.values_kept += cid is not None
-        setattr(fact, f"{role}_state", state)
-        setattr(fact, f"{role}_cid", cid)
+        setattr(fact, FIELDS[role][0], state)
+        setattr(fact, FIELDS[role][1], cid)
 
 
 class RequestRow(Row[ModelRequest]):
-    NAMES = (
-        *("model", "agent", "response_id", "previous_response_id", "response_model", "client_library"),
-        *("prompt_version", "finish_reason", "host", "service_tier", "speed"),
+    NAMES = Names(
+        *("model", "agent", "response_model", "client_library", "prompt_version", "finish_reason", "host"),
+        *("service_tier", "speed"),
+        ids=("response_id", "previous_response_id"),
     )
-    TAGS = TAGS
     reported_usage = overlong = failed = finished = False
     metered = False  # whether all that it is billed for is known
-    part: SpendRow | None = None
+    # Of its request's first attempt: when it was sent, and its minute and tags.
+    asked_at: int
+    key: tuple[Any, ...]
 
-    def __init__(self, fact: ModelRequest, usage: UsageRow, retried: RequestRow | None) -> None:
-        super().__init__(fact)
-        self.usage = usage
-        self.asked: ModelRequest = fact if retried is None else retried.asked  # the request's first attempt
+    def __init__(self, fact: ModelRequest, usage: UsageRow) -> None:
+        self.fact, self.content, self.usage = fact, {}, usage
 
     def write(self, run: Run, batch: Batch) -> None:
         self.fact.node_id = self.usage.notes.node_id
-        super().write(run, batch)
+        Row.write(self, run, batch)
 
     def encode(self, run: Run, batch: Batch, role: str, content: object) -> None:
-        super().encode(run, batch, role, content)
+        Row.encode(self, run, batch, role, content)
         if self.overlong and self.fact.response_cid:
             self.fact.response_state = "truncated"
 
 
 class ToolRow(Row[ToolCall]):
-    NAMES = ("name", "tool_call_id")
+    NAMES = Names("name", ids=("tool_call_id",), tags=())
     execution: Any = None
     comparables: dict[str, object]
     asked_at = asked_by = 0  # when the attempt that asked for it began, and its LLM call
