@@ -38,7 +38,9 @@ def test_every_recipe_answers(record, monkeypatch):
     monkeypatch.chdir(project.root)
     [(run, dump)] = project.sql("SELECT run_id, dump_id FROM tape_dumps JOIN runs USING (run_id) WHERE kind <> 'main'")
     text = (DOCS / "recipes.md").read_text()
-    project.write(re.search(r"```toml\n(.*?)```", text, re.DOTALL)[1], "everycall-prices.toml")
+    project.write(
+        re.search(r"```toml\n(.*?)```", (DOCS / "cost.md").read_text(), re.DOTALL)[1], "everycall-prices.toml"
+    )
     store = Store(project.store)
     model = {"run_id": run, "provider": "openai", "model": "house-model", "input_tokens": 10**6}
     store.write(

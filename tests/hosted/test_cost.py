@@ -40,6 +40,7 @@ def spending(early, whole, itemised):
 @pytest.mark.parametrize("deployment", ["real"], indirect=True)
 def test_old_tables_gain_what_cost_needs_and_give_the_local_answer(deployment, team):
     warehouse = deployment.services.warehouse
+    warehouse.create()
     warehouse.command(f"DROP TABLE {warehouse.name(Spend)} SYNC")
     for table, first in ((Usage, "itemised"), (ModelRequest, "host")):
         for name in table.__struct_fields__[table.__struct_fields__.index(first) :]:

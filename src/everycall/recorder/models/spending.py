@@ -65,7 +65,8 @@ class UsageRow(Row[Usage]):
             self._itemise()
         if (part := self._parts.get(key)) is None:
             asked = row.fact.run_id, next(self._numbers), 0, row.fact.provider, row.fact.model, row.asked_at
-            part = self._parts[key] = SpendRow(Spend(*asked, *key[1], source=row.fact.source))
+            part = self._parts[key] = SpendRow(Spend(*asked, *key[1]))
+            part.fact.source = row.fact.source
         part.fact.started_at, part.changed = min(part.fact.started_at, row.asked_at), True
         return part
 
