@@ -46,7 +46,7 @@ def test_every_recipe_answers(record, monkeypatch):
     store.write(
         fact(Process, runs_started=2),
         fact(Run, llm_calls=1),
-        fact(Usage, **model),
+        fact(Usage, llm_calls=1, **model),
         fact(ModelRequest, **model, **store.value("request", {"messages": ["hello"]}), **store.value("response", 1)),
         fact(ToolCall),
         fact(Feedback, rating=-1),

@@ -122,7 +122,8 @@ SPEND = Relation(
     ),
     PATH_LOOKUPS,
     # Grouping by the texts themselves would take several times the memory.
-    f"GROUP BY run_id, started_at // {60 * 10**9}, hash([{', '.join(_SPENT_ON.values())}])",
+    f"""GROUP BY run_id, started_at // {60 * 10**9}, hash([{", ".join(_SPENT_ON.values())}])
+        HAVING sum(llm_calls + metered + {" + ".join(_COUNTS)}) > 0""",
 )
 
 RELATIONS = (SPEND, LLM_COST, PRICES)
