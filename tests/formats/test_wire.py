@@ -49,6 +49,7 @@ def stream(path):
         ("https://api.openai.com/v1/responses", "openai"),
         ("https://api.mistral.ai/v1/chat/completions#stream", "mistral"),
         ("https://api.mistral.ai/v1/ocr", "mistral"),
+        ("https://api.openai.com/v1/agents/sessions/s/events", "openai"),
         ("https://api.mistral.ai/v1/files", None),
         ("https://api.openai.com/v1/realtime/client_secrets", None),
         ("https://api.openai.com/v1/traces/ingest", None),

@@ -21,6 +21,7 @@ MANAGEMENT = NOT_FOR_A_MODEL | frozenset(
     | {"assistants", "threads", "conversations", "sessions", "observability", "webhooks", "webhook_endpoints"}
     | {"organization", "organizations", "vaults", "credentials", "keys", "api-keys", "api_keys", "check-api-key"}
     | {"service-accounts", "tunnels", "user_profiles", "users", "auth", "token", "billing", "guardrail"}
+    | {"compliance", "triggers"}
 )
 # The last segment, or the one before an id.
 MANAGED = frozenset({"agents", "archive", ":fetchPredictOperation", "show", "pull", "push"})
@@ -33,7 +34,8 @@ def endpoint_at(provider: str | None, path: list[str]) -> Endpoint | None:
     """For a POST that no format has a route for. Away from the providers' hosts, the body must ask a model."""
     if provider is None:
         return Endpoint("unknown", "unknown", "unknown", None, False, b"") if NOT_FOR_A_MODEL.isdisjoint(path) else None
-    if not MANAGEMENT.isdisjoint(path) or not MANAGED.isdisjoint(path[-2:]):
+    runs_an_agent = path[2:4] in (["agents", "sessions"], ["live", "sessions"])  # OpenAI's, unlike other sessions
+    if not runs_an_agent and not (MANAGEMENT.isdisjoint(path) and MANAGED.isdisjoint(path[-2:])):
         return None
     model = "/".join(path).partition("/models/")[2].partition("/:")[0]
     return Endpoint("unknown", provider, "unknown", model or None, False, None)
