@@ -170,3 +170,26 @@ def test_a_long_run_counts_each_request_in_its_own_minute(converse):
     expected = [(count, pytest.approx(count * one), 0) for count in (3, 1, 1, 1)]
     assert run.sql('SELECT requests, cost_usd, unpriced_requests FROM spend ORDER BY "at"') == expected
     assert run.sql(TOTALS.format("llm_cost")) == [(pytest.approx(6 * one), 0)]
+
+
+def test_erasing_a_tenant_leaves_its_name_on_no_request(converse, project):
+    source = """
+        def job():
+            send()
+            everycall.tag(tenant="globex")
+            send()
+
+        @everycall.entrypoint
+        def handle():
+            everycall.tag(tenant="acme")
+            send()
+            send(model="house")
+            with everycall.run("job"):
+                job()
+
+        handle()
+    """
+    run = converse(SEND + textwrap.dedent(source), *[chat()] * 4)
+    assert project.cli("erase", "--tenant", "acme", "--yes").returncode == 0
+    assert run.sql("SELECT tenant, sum(requests) FROM spend GROUP BY 1") == [("globex", 2)]
+    assert run.sql("SELECT DISTINCT tenant FROM spans") == [("globex",)]

@@ -8,7 +8,7 @@ from made_up import DAY, Writer, call, gc, noise, plain_bytes, stored, stored_te
 from msgspec.structs import astuple
 
 from everycall.evidence import layout, limits
-from everycall.evidence.facts import Alias, Call, Context, Feedback, Function, Issue, Path, Revision, Run
+from everycall.evidence.facts import Alias, Call, Context, Feedback, Function, Issue, Path, Revision, Run, Spend
 from everycall.evidence.tape import Tape
 from everycall.spool.spool import Spool
 from everycall.store.maintenance import dictionaries, erasure, transactions, upkeep
@@ -68,6 +68,7 @@ def test_dumps_go_before_content_and_content_before_structure(store):
 def test_structure_goes_oldest_first_and_a_long_run_says_what_it_lost(store):
     with Writer(store, max_store_size="256KiB") as writer:
         main = writer.job("main", "still needed", "running")
+        writer.spool.append({Spend: [Spend(main, 1, 0, "p", "m", started_at=1, llm_calls=3)]}, {}, [])
         for number in range(2500):
             writer.job(str(number), labels={"padding": noise(300)})
             writer.spool.append({Call: [call(main, None, number + 2, writer.spool.generation)]}, {}, [])
@@ -80,6 +81,7 @@ def test_structure_goes_oldest_first_and_a_long_run_says_what_it_lost(store):
         kept = [each for each in stored(store, Call) if each.run_id == main]
         assert len(kept) + sum(issue.count for issue in stored(store, Issue) if issue.run_id == main) == 2501
         assert b"still needed" in plain_bytes(store)
+        assert [each.llm_calls for each in stored(store, Spend)] == [3]
 
 
 def test_the_index_counts_and_stale_parts_go(project):

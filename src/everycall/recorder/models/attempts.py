@@ -11,7 +11,7 @@ from cython import NULL, cast, p_void
 from cython.cimports.everycall.recorder.core.calls import begin_wait, end_wait, nearest, table
 from cython.cimports.everycall.recorder.core.failures import ending_of
 from cython.cimports.everycall.recorder.core.links import caller_of
-from cython.cimports.everycall.recorder.core.state import has_room, session
+from cython.cimports.everycall.recorder.core.state import Run, has_room, session
 from cython.cimports.everycall.recorder.core.structs import (
     ENDING,
     ERRORED,
@@ -58,6 +58,15 @@ WEIGHT = cython.declare(int64_t, 2048)
 unfinished = cython.declare(set, set())
 
 
+@cython.cfunc
+def tags_in_force(run: Run) -> dict:  # type: ignore[type-arg]
+    """An inherited tenant is left to the run, since erasing that tenant spares a run that goes on to name its own."""
+    tags = {} if run.tags is None else run.tags.copy()
+    if run.identities is None or "tenant" not in run.identities:
+        tags.pop("tenant", None)
+    return tags
+
+
 @cython.cclass
 class Attempt:
     """A `body` of None was not seen. `request` is its summary, where that cannot be read from it."""
@@ -69,7 +78,7 @@ class Attempt:
         self.origin, self.notes, self.naming = origin, origin.notes, origin.naming
         self.withholds_request, self.withholds_reply = origin.withholds_request, origin.withholds_reply
         self.endpoint, self.body, self.user_agent = endpoint, body, user_agent
-        self.source, self.tags = "network", origin.notes.run.tags and origin.notes.run.tags.copy()
+        self.source, self.tags = "network", tags_in_force(origin.notes.run)
         self.pieces: list[bytes] = []
         self.arrivals: list[int] = []
         table.last_id += 1
