@@ -181,7 +181,7 @@ def socket_server(project):
         if "realtime" in connection.request.path:
             connection.send(json.dumps({"type": "session.created", "session": {"model": "gpt-realtime"}}))
         for message in connection:
-            if json.loads(message)["type"] == "response.create":
+            if json.loads(message)["type"] in ("response.create", "subscribe"):
                 for event in script.pop(0):
                     connection.send(json.dumps(event))
 
@@ -246,6 +246,18 @@ def test_a_realtime_session_has_an_attempt_for_each_response(converse, socket_se
     assert app.sql(ISSUES) == []
 
 
+def test_another_service_may_have_a_socket_named_realtime(converse, socket_server):
+    socket_server += [[{"type": "reply", "response": "ok"}]]
+    app = converse("""
+        from websockets.sync.client import connect
+
+        with connect(os.environ["SOCKET_URL"] + "/realtime") as line:
+            line.send(json.dumps({"type": "subscribe"}))
+            line.recv(), line.recv()
+    """)
+    assert (app.last.stderr, app.sql(ISSUES), app.sql("SELECT model FROM model_requests")) == ("", [], [])
+
+
 @pytest.mark.parametrize(
     "connect",
     [
@@ -305,7 +317,8 @@ CHILD = """
             say(type="user", message=dict(role="user", content=[result]))
             step(f"b{turns}", dict(type="text", text="Done"))
             totals = {
-                "claude-sonnet-4-5": dict(inputTokens=300 * turns, outputTokens=50 * turns),
+                "claude-sonnet-4-5": dict(inputTokens=200 * turns, outputTokens=40 * turns),
+                "claude-sonnet-4-5[1m]": dict(inputTokens=100 * turns, outputTokens=10 * turns),
                 "claude-haiku-4-5": dict(inputTokens=9, outputTokens=4),
             }
             say(type="result", subtype="success", duration_ms=1, duration_api_ms=1, is_error=False, num_turns=2,

@@ -127,14 +127,14 @@ class Session:
         self._totals = totals or earlier
         if not totals or earlier is None:
             return {model: result.get("usage") or {}} if None in self._steps else {}
-        spent = {}
+        spent: dict[str, Json] = {}
         for name, used in totals.items():
-            # The totals name a model as it was asked for, and a message as it answered.
-            answered = [known for known in (model, *self._counted) if known.startswith(name.partition("[")[0])]
-            before = earlier.get(name, {})
-            spent[answered[0] if answered else name] = {
-                count: used.get(key, 0) - before.get(key, 0) for count, key in COUNTS.items()
-            }
+            # The totals name a model as it was asked for, perhaps in several ways, and a message as it answered.
+            asked = name.partition("[")[0]
+            answered = [known for known in (model, *self._counted) if known.startswith(asked)]
+            whole = spent.setdefault(answered[0] if answered else name, dict.fromkeys(COUNTS, 0))
+            for count, key in COUNTS.items():
+                whole[count] += used.get(key, 0) - earlier.get(name, {}).get(key, 0)
         return spent
 
     def _uncounted(self, model: str, used: Json) -> dict[str, int]:

@@ -44,7 +44,7 @@ class Session:
 
     def received(self, event: Json) -> None:
         kind, key = event["type"], event.get("stream_id")
-        if self._endpoint.format == "openai_realtime":
+        if self._endpoint.format == "openai_realtime" and kind.startswith("response."):
             key = event.get("response_id") or (event.get("response") or {}).get("id")
         if kind in ("session.created", "session.updated"):
             self._configure(event["session"])
