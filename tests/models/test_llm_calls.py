@@ -192,7 +192,7 @@ def test_a_finished_attempt_can_be_recorded_after_the_fact(converse):
             request, began = json.dumps(ASK).encode(), time.time_ns() - 10**9
             reply = {"choices": [{"finish_reason": "stop"}], "usage": {"prompt_tokens": 3}}
             assert record_finished(origin_here(), CHAT, request, None, b"", began, 2000)
-            assert record_finished(origin_here(), CHAT, request, 200, json.dumps(reply).encode(), began + 10**6, 3000)
+            assert record_finished(origin_here(), CHAT, request, 200, json.dumps(reply).encode(), began + 10**8, 3000)
             assert not record_finished(origin_here(), URL + "/tokenize", request, 200, b"", began, 1)
 
         ask()
