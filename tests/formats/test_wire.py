@@ -69,6 +69,14 @@ def stream(path):
         ("https://shop.example/v1/models/embedder:predict", None),
         ("https://shop.example/search?next=/chat/completions", None),
         ("http://embeddings", None),
+        ("https://vpce-1.bedrock-runtime-fips.us-gov-west-1.vpce.amazonaws.com/model/m/converse", "bedrock"),
+        ("https://bedrock-mantle.us-east-1.api.aws/v1/responses", "bedrock"),
+        ("https://bedrock-agent-runtime.us-east-1.amazonaws.com/retrieveAndGenerate", "bedrock"),
+        ("https://bedrock-agentcore.us-east-1.amazonaws.com/identities/api-key", None),
+        ("https://bedrock-documents.s3.us-east-1.amazonaws.com/report.pdf", None),
+        ("https://bedrock.s3-us-west-2.amazonaws.com/report.pdf", None),
+        ("https://search-bedrock-kb.us-east-1.es.amazonaws.com/orders/_search", None),
+        ("https://shop-aiplatform.storage.googleapis.com/report.pdf", None),
     ],
 )
 def test_only_model_traffic_is_recognised(url, provider):

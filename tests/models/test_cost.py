@@ -24,6 +24,7 @@ def send(url="https://api.openai.com/v1/chat/completions", model="gpt-4o"):
 OPENAI = "https://api.openai.com/v1/chat/completions"
 ANTHROPIC = "https://api.anthropic.com/v1/messages"
 OPENROUTER = "https://openrouter.ai/api/v1/chat/completions"
+UNKNOWN = "https://api.openai.com/v1/chat/completions/ponder"
 GATEWAY = "https://llm.example/v1/chat/completions"
 TOKENS = {"input_tokens": 100, "output_tokens": 7}
 LONG = {"input_tokens": 250_000, "output_tokens": 7}
@@ -60,6 +61,9 @@ CASES = [
     (OPENROUTER, "auto", chat("openai/gpt-4o", cost=0.31), 0.31),
     (OPENROUTER, "auto", chat("openai/gpt-4o", prompt_tokens_details=TWICE), None),
     (OPENROUTER, "auto", chat("openai/gpt-4o"), listed("openrouter", "openai/gpt-4o")),
+    (UNKNOWN, "gpt-5", chat("gpt-5"), None),
+    (UNKNOWN.replace("ponder", "audio/transcriptions"), "gpt-5", chat("gpt-5"), listed("openai", "gpt-5")),
+    (UNKNOWN, "gpt-5", chat("gpt-5", cost=0.27), 0.27),
     (GATEWAY, "gpt-4o", chat(), listed("openai", "gpt-4o")),
     (GATEWAY, "gpt-oss-120b", chat("gpt-oss-120b"), None),
     (ANTHROPIC, "claude", claude(), SONNET),

@@ -13,7 +13,7 @@ import msgspec
 
 from everycall.catalog.supplied import Price
 from everycall.errors import EverycallError
-from everycall.formats.providers import provider_of
+from everycall.formats.providers import UNKNOWN_TIER, provider_of
 
 OVERRIDES_FILE = "everycall-prices.toml"
 # Listed prices change at midnight or, for off-peak rates, on the half hour.
@@ -112,7 +112,7 @@ def _listed_model(rated: Rated) -> str | None:
 
 
 def _listed(rated: Rated, slots: Sequence[int]) -> Iterator[Price]:
-    if (model := _listed_model(rated)) is None:
+    if rated.service_tier == UNKNOWN_TIER or (model := _listed_model(rated)) is None:
         return
     # The table takes longer to import than most queries take to run.
     import genai_prices

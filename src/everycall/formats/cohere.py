@@ -71,7 +71,7 @@ def _assemble_v2(events: list[Json]) -> tuple[Json, bool]:
 def summarise(document: Json) -> Reply:
     if not any(key in document for key in ANSWER_KEYS):
         raise ValueError("no answer")
-    reply = unknown.summarise(document)
+    reply = unknown.read_common(document)
     usage = document.get("usage") or document.get("meta") or {}
     # Its `tokens` include a prompt of Cohere's own, which is free.
     if counts := usage.get("billed_units") or usage.get("tokens"):

@@ -96,7 +96,7 @@ def assemble(events: list[Json]) -> tuple[Json, bool]:
 
 
 def summarise(document: Json) -> Reply:
-    reply, usage = unknown.summarise(document), document.get("usage") or {}
+    reply, usage = unknown.read_common(document), document.get("usage") or {}
     sent = usage.get("input_tokens_details") or usage.get("input_token_details") or {}
     made = usage.get("output_tokens_details") or {"image_tokens": "data" in document and reply.tokens.output_tokens}
     seconds = usage.get("seconds") or usage.get("prompt_audio_seconds") or document.get("duration")

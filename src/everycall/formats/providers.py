@@ -1,5 +1,11 @@
 """Name the provider at a host. The hosts are those of genai-prices, which is too slow to import while recording."""
 
+import re
+
+# Of a reply that was read only in part. It may be billed for more than its common counts, so no list price applies.
+UNKNOWN_TIER = "unknown"
+# The service's own name comes before the region. Buckets, databases and the like begin with one that their owner chose.
+BEDROCK = r"(.*\.)?bedrock(-runtime|-agent-runtime|-mantle)?(-fips)?\.[a-z]{2}(-[a-z]+)+-\d+\.(vpce\.)?\w+\.\w+"
 DOMAINS = {
     "api.anthropic.com": "anthropic",
     "claude.googleapis.com": "anthropic",
@@ -58,9 +64,9 @@ SHARED_DOMAINS = {
 
 def provider_at(host: str) -> str | None:
     """The provider, if the host serves models and nothing else."""
-    if host.endswith(".googleapis.com") and "aiplatform" in host:
+    if host.endswith(".googleapis.com") and "aiplatform" in host and ".storage." not in host:
         return "vertex"
-    if host.endswith((".amazonaws.com", ".api.aws")) and "bedrock" in host:
+    if host.endswith((".amazonaws.com", ".api.aws")) and "bedrock" in host and re.fullmatch(BEDROCK, host):
         return "bedrock"
     return _within(DOMAINS, host)
 

@@ -5,6 +5,7 @@ from typing import Any
 from everycall.formats import exchange
 from everycall.formats.exchange import WRONG_SHAPE, Endpoint, Fields, Json, Reply, Request, Tokens
 from everycall.formats.parts import Layout
+from everycall.formats.providers import UNKNOWN_TIER
 
 LAYOUT = Layout()
 # A path with one of these segments runs no model, though its body may name one.
@@ -59,6 +60,13 @@ def assemble(events: list[Json]) -> tuple[Json, bool]:
 
 
 def summarise(document: Json) -> Reply:
+    reply = read_common(document)
+    reply.billed_usd, reply.service_tier = exchange.billed(_usage(document)), UNKNOWN_TIER
+    return reply
+
+
+def read_common(document: Json) -> Reply:
+    """The model and the counts, under the names that most formats give them."""
     usage, model = _usage(document), document.get("model")
     sent, written = (_count(usage, keys) for keys in (INPUT_KEYS, OUTPUT_KEYS))
     if sent is None and written is None:  # embeddings and rankings may give only a total

@@ -46,7 +46,9 @@ MODEL_REQUESTS = Relation(
         column("operation", "VARCHAR", "`chat`, `embeddings` and so on."),
         LLM_USAGE.like("model"),
         column("response_model", "VARCHAR?", "The model that answered."),
-        column("service_tier", "VARCHAR?", "The tier that the reply names, such as `flex`."),
+        column(
+            "service_tier", "VARCHAR?", "The tier that the reply names, such as `flex`; `unknown` if its format is."
+        ),
         column("client_library", "VARCHAR?", "The SDK and its version."),
         column("prompt_version", "VARCHAR?", "The `prompt_version` tag."),
         column("instructions_hash", "VARCHAR?", "A hash of the system prompt."),
