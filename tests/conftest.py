@@ -1,6 +1,13 @@
+import signal
+
 import pytest
 from project import Project
 from services import what_to_install
+
+
+def pytest_configure():
+    """A shell's background job ignores Ctrl-C, and so would the programs that tests interrupt."""
+    signal.signal(signal.SIGINT, signal.default_int_handler)
 
 
 def pytest_terminal_summary(terminalreporter):

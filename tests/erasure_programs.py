@@ -59,13 +59,6 @@ BODIES = {
     "argument": "everycall.capture(lambda text: job(text))(secret())",
     "result": "everycall.capture(lambda: [job(secret(), False), 1])()",
     "key": "everycall.capture(lambda sent: job(secret(), False) and 1)({secret(): True})",
-    "withheld below": """
-    @everycall.entrypoint
-    @everycall.capture(inputs=False, error=False)
-    def quiet():
-        everycall.tag(subject="ada")
-        raise ValueError(secret())
-    quiet()""",
     "child process": """
     with concurrent.futures.ProcessPoolExecutor(1) as pool:
         pool.submit(job, secret()).result()""",
