@@ -16,7 +16,7 @@ from types import MethodType
 import cython
 from cython import NULL, address, cast, p_void, pointer
 from cython.cimports.cpython.exc import PyErr_CheckSignals
-from cython.cimports.cpython.object import PyObject, PyTypeObject, visitproc
+from cython.cimports.cpython.object import PyObject, PyObject_Call, PyTypeObject, visitproc
 from cython.cimports.cpython.pythread import (
     PyThread_acquire_lock,
     PyThread_allocate_lock,
@@ -178,7 +178,8 @@ class Blocking:
     def __call__(self, *args: object, **kwargs: object) -> Any:
         deferring: cython.bint = allow_collection()
         try:
-            return self.function(*args, **kwargs)
+            # `**kwargs` would make a copy, which may schedule a collection that TLS's check for signals then runs.
+            return PyObject_Call(self.function, args, kwargs)
         finally:
             if deferring:
                 defer_collection()
