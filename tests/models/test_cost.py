@@ -96,6 +96,15 @@ def test_an_override_prices_a_deployment_but_not_its_advisor(converse, project, 
     assert run.sql(TOTALS.format("spend")) == [(pytest.approx(1e-4 + listed("anthropic", "claude-opus-4-6")), 0)]
 
 
+def test_a_search_with_no_price_leaves_its_request_unpriced(converse, project, monkeypatch):
+    monkeypatch.chdir(project.root)
+    project.write('[[price]]\nprovider = "anthropic"\nmodel = "claude"\ninput = 1\noutput = 0', "everycall-prices.toml")
+    searching = claude(server_tool_use={"web_search_requests": 1})
+    run = converse(SEND + f"\nsend({ANTHROPIC!r}, 'claude')" * 2, searching, claude())
+    for relation in ("spend", "llm_cost"):
+        assert run.sql(TOTALS.format(relation)) == [(pytest.approx(2e-4), 1)]
+
+
 SHOP = SEND + textwrap.dedent("""
     def draft():
         send()

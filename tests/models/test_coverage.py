@@ -309,7 +309,7 @@ CHILD = """
         if event["type"] == "control_request":
             say(type="control_response", response=dict(subtype="success", request_id=event["request_id"], response={}))
         elif event["type"] == "user":
-            turns += 1
+            turns = 1 if "afresh" in event["message"]["content"] else turns + 1
             step(f"a{turns}", dict(type="text", text="Looking"))
             step(f"a{turns}", dict(type="tool_use", id=f"t{turns}", name="Read", input=dict(path="a.txt")))
             step(f"s{turns}", dict(type="text", text="Sub"), agent=f"t{turns}")
@@ -319,7 +319,7 @@ CHILD = """
             totals = {
                 "claude-sonnet-4-5": dict(inputTokens=200 * turns, outputTokens=40 * turns),
                 "claude-sonnet-4-5[1m]": dict(inputTokens=100 * turns, outputTokens=10 * turns),
-                "claude-haiku-4-5": dict(inputTokens=9, outputTokens=4),
+                "claude-sonnet-4": dict(inputTokens=9, outputTokens=4),
             }
             say(type="result", subtype="success", duration_ms=1, duration_api_ms=1, is_error=False, num_turns=2,
                 session_id="s", usage=dict(input_tokens=200, output_tokens=40), modelUsage=totals, result="Done")
@@ -343,17 +343,18 @@ def test_the_claude_agent_sdks_steps_are_counted_once_under_the_run_that_asked(p
             async with ClaudeSDKClient(ClaudeAgentOptions(cli_path=os.path.abspath("child"))) as client:
                 await ask(client, "a")
                 await ask(client, "b")
+                await ask(client, "c afresh")
 
         asyncio.run(main())
     """)
     totals = "SELECT tenant, llm_calls, input_tokens, output_tokens FROM runs WHERE tenant IS NOT NULL ORDER BY 1"
-    assert app.sql(totals) == [("a", 4, 309, 54), ("b", 3, 300, 50)]
+    assert app.sql(totals) == [("a", 4, 309, 54), ("b", 3, 300, 50), ("c afresh", 4, 309, 54)]
     assert (
         app.sql("SELECT name, status, args, result FROM tool_calls")
-        == [("Read", "answered", {"path": "a.txt"}, "text")] * 2
+        == [("Read", "answered", {"path": "a.txt"}, "text")] * 3
     )
     asked = "SELECT request['messages'][0]['content'], source FROM model_requests WHERE step = 1 ORDER BY started_at"
-    assert app.sql(asked) == [("Hi from a", "reported"), ("Hi from b", "reported")]
+    assert app.sql(asked) == [(f"Hi from {tenant}", "reported") for tenant in ("a", "b", "c afresh")]
     assert app.sql(ISSUES) == []
 
 

@@ -107,7 +107,7 @@ def _listed_model(rated: Rated) -> str | None:
     answered = rated.model if rated.provider == "bedrock" else rated.response_model or rated.model
     model = (rated.iteration_model or answered).removeprefix("models/")
     # Without a known host, a provider is only named after a wire format or a path, which anyone can serve.
-    vouched_for = provider_of(rated.host, "") if rated.host else rated.provider != "openai"
+    vouched_for = provider_of(rated.host, "") if rated.host else rated.provider.lower() != "openai"
     return model if vouched_for or CLOSED_WEIGHTS.search(model) else None
 
 

@@ -3,6 +3,7 @@
 A step's request holds only what is new since the last one, as the history and the system prompt stay in the child.
 """
 
+import re
 import time
 from types import FrameType
 from typing import Any
@@ -127,11 +128,15 @@ class Session:
         self._totals = totals or earlier
         if not totals or earlier is None:
             return {model: result.get("usage") or {}} if None in self._steps else {}
+        if any(
+            totals.get(name, {}).get(key, 0) < earlier[name].get(key, 0) for name in earlier for key in COUNTS.values()
+        ):
+            earlier = {}  # the child has begun to count afresh
         spent: dict[str, Json] = {}
         for name, used in totals.items():
             # The totals name a model as it was asked for, perhaps in several ways, and a message as it answered.
-            asked = name.partition("[")[0]
-            answered = [known for known in (model, *self._counted) if known.startswith(asked)]
+            dated = re.escape(name.partition("[")[0]) + r"([-@]\d{8})?"
+            answered = [known for known in (model, *self._counted) if re.fullmatch(dated, known)]
             whole = spent.setdefault(answered[0] if answered else name, dict.fromkeys(COUNTS, 0))
             for count, key in COUNTS.items():
                 whole[count] += used.get(key, 0) - earlier.get(name, {}).get(key, 0)

@@ -4,7 +4,7 @@ from everycall.catalog.declare import Relation, column, instant
 from everycall.catalog.relations.complete import LLM_USAGE
 from everycall.catalog.relations.identity import REVISION_ID, RUN_ID
 from everycall.catalog.relations.models import MODEL_REQUESTS, PATH, PATH_LOOKUPS
-from everycall.catalog.relations.pricing import TOKENS, dollars, price_lookup, priced
+from everycall.catalog.relations.pricing import TOKENS, dollars, price_lookup, priced, unpriced
 from everycall.catalog.relations.runs import RUNS
 
 PRICES = Relation(
@@ -76,7 +76,7 @@ LLM_COST = Relation(
         _COST._replace(sql=f"round(CASE WHEN {_IS_WHOLE} THEN {dollars()} ELSE parts.usd END, 12)"),
         _UNPRICED._replace(
             sql=f"""least(llm_calls, CASE WHEN NOT ({_IS_WHOLE}) THEN coalesce(parts.unpriced, 0)
-                WHEN {dollars()} IS NULL THEN unmetered + metered ELSE unmetered END)"""
+                ELSE {unpriced(dollars())} END)"""
         ),
     ),
     price_lookup()

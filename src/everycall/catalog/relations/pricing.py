@@ -9,6 +9,9 @@ _FOR_TOKENS = f"""CASE WHEN coalesce(input_tokens, output_tokens) IS NOT NULL TH
     (({_SENT} - {_CACHED} - {_WRITTEN}) * price.input + {_CACHED} * price.cached_input + {_WRITTEN} * price.cache_write
      + {_OUTPUT} * price.output) / 1e6 + {_REASONING} * price.reasoning END"""
 _FOR_UNITS = "list_sum([unit.value * price.unit_rates[unit.key] FOR unit IN map_entries(units)])"
+# A kind of token that has no rate of its own is priced as a token. A search is not.
+_UNRATED_SEARCHES = """list_sum([unit.value FOR unit IN map_entries(units)
+    IF unit.key LIKE '%searches' AND price.unit_rates[unit.key] IS NULL])"""
 
 
 def price_lookup(size: str = "prompt_size", iteration_model: str = "NULL") -> dict[str, str]:
@@ -33,9 +36,15 @@ def dollars(requests: str = "metered") -> str:
         WHEN {_CACHED} + {_WRITTEN} <= {_SENT} THEN {listed} + {requests} * price.request_fee END"""
 
 
+def unpriced(usd: str) -> str:
+    """With `price_lookup`. A total does not say which of its requests searched, so each search may be another's."""
+    return f"""unmetered + CASE WHEN {usd} IS NULL THEN metered
+        WHEN units IS NULL OR billed_usd IS NOT NULL OR source NOT IN {PAID_SOURCES} THEN 0
+        ELSE least(metered, coalesce({_UNRATED_SEARCHES}, 0)::BIGINT) END"""
+
+
 def priced(rows: str, iteration_model: str = "iteration_model") -> str:
     """Rows that have the fields of `Spend`, with `usd` and the requests that it leaves out, `unpriced`."""
     return f"""(
-        SELECT *, unmetered + CASE WHEN usd IS NULL THEN metered ELSE 0 END AS unpriced
-        FROM (SELECT spent.*, {dollars()} AS usd
-              FROM {rows} AS spent LEFT JOIN {price_lookup(iteration_model=iteration_model)["price"]}))"""
+        SELECT spent.*, {dollars()} AS usd, {unpriced("usd")} AS unpriced
+        FROM {rows} AS spent LEFT JOIN {price_lookup(iteration_model=iteration_model)["price"]})"""
