@@ -49,12 +49,16 @@ def test_the_recorder_calls_no_function_that_the_program_replaces_and_imports_no
 
         SYSTEM = ("os", "posix", "posixpath", "genericpath", "time", "io", "_io", "fcntl", "json", "warnings", "shutil")
         modules = dict(sys.modules)
-        for module_name, module in modules.items():
-            if module_name.partition(".")[0] in sys.stdlib_module_names | {"msgspec", "backports"}:
-                for name, value in list(vars(module).items()):
-                    is_function = type(value) in (types.FunctionType, types.BuiltinFunctionType)
-                    if is_function and name not in ("globals", "_getframe"):  # these act on their caller's frame
-                        setattr(module, name, spy(f"{module_name}.{name}", value))
+
+        def replace_all():  # a global variable would resolve a lazy import that it held
+            for module_name, module in modules.items():
+                if module_name.partition(".")[0] in sys.stdlib_module_names | {"msgspec", "backports"}:
+                    for name, value in list(vars(module).items()):
+                        is_function = type(value) in (types.FunctionType, types.BuiltinFunctionType)
+                        if is_function and name not in ("globals", "locals", "_getframe"):  # of the caller
+                            setattr(module, name, spy(f"{module_name}.{name}", value))
+
+        replace_all()
         for _ in range(3):
             jobs(3000)
             everycall.dump()

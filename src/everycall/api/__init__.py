@@ -86,7 +86,7 @@ def _start(given: dict[str, object], starter: str | None, *, wanted: bool, inher
 
             recording = startup.start(settings, starter, wanted=wanted)
             if recording is not None:
-                run.__enter__, run.__exit__ = startup.BLOCK_METHODS  # type: ignore[method-assign]
+                run._entered, run.__exit__ = startup.BLOCK_METHODS  # type: ignore[method-assign,assignment]
     except BaseException:
         started = False
         raise
@@ -128,8 +128,12 @@ class run:
         self._name = str.__str__(name)
         self._open: dict[int, list[object]] = {}
 
+    def __enter__(self) -> None:
+        # A property, since a signal's handler may run just after a call into C, before `with` has taken effect.
+        return self._entered
+
     # The recorder puts its own in the place of these two when it starts.
-    def __enter__(self) -> None: ...
+    _entered: None = None
 
     def __exit__(self, kind: object, error: BaseException | None, traceback: TracebackType | None) -> None: ...
 

@@ -19,7 +19,7 @@ IN_PROCESS = tuple(
     f"everycall.{name}."
     for name in ("errors", "settings", "evidence", "formats", "content", "spool", "recorder", "integrations", "store")
 )
-BLOCK_METHODS = scopes.enter_block, scopes.exit_block
+BLOCK_METHODS = property(scopes.enter_block), scopes.exit_block
 
 
 def start(settings: Settings, starter: str | None, *, wanted: bool) -> recording.Recording | None:

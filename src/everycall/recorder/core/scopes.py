@@ -257,14 +257,14 @@ def end_waiting(frame: FrameType, _: object) -> None:
             end_wait(caller, now())
 
 
-@cython.binding(True)
 def enter_block(block: Any) -> None:
-    """`run.__enter__` while recording. In compiled code no timeout can land half-way, and leave the run open."""
+    """Called by `run.__enter__`. In compiled code no timeout can land half-way, and leave the run open."""
     if session.refusal is not None:
         raise session.refusal
     try:
         if session.main.status == "running":
-            entry = Scope("entrypoint", block._name), cast(cython.size_t, running_frame(PyThreadState_Get()))
+            entering = cast(object, cast(cython.p_void, PyEval_GetFrame()))
+            entry = Scope("entrypoint", block._name), cast(cython.size_t, frame_of(entering.f_back or entering))
             block._open.setdefault(cast(cython.size_t, current_context()), []).append(entry)
     except BaseException as error:
         report(error)
