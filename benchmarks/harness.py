@@ -20,7 +20,7 @@ PROGRAMS = Path(__file__).with_name("programs")
 EVERYCALL = str(Path(sys.executable).with_name("everycall"))
 MIB = 2**20
 PEER_PACKAGES = (
-    *("openai", "msgspec", "braintrust", "langfuse", "logfire"),
+    *("openai", "msgspec", "backports.zstd; python_version < '3.14'", "braintrust", "langfuse", "logfire"),
     *("openinference-instrumentation-openai", "opentelemetry-sdk", "opentelemetry-exporter-otlp-proto-http"),
 )
 LAUNCHERS = {
