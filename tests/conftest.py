@@ -33,3 +33,9 @@ def record(project):
         return project
 
     return record
+
+
+@pytest.fixture(autouse=True)
+def unblocked_sigpipe():
+    """Embedded ClickHouse blocks it in this process, and the programs of later tests would inherit that."""
+    signal.pthread_sigmask(signal.SIG_UNBLOCK, {signal.SIGPIPE})
